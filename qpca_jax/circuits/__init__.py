@@ -1,0 +1,1 @@
+"""From a QNode to states. The only layer that knows about devices."""

@@ -1,0 +1,108 @@
+"""States by the device's own execution: for other simulators, and circuits that do not trace."""
+
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pennylane as qp
+from pennylane.devices import DefaultMixed, ExecutionConfig
+from pennylane.tape import QuantumScript
+
+from ..runtime.arrays import Tensor, float_dtype, is_traced, spans
+from ..runtime.checks import INPUT_TOLERANCE, require
+from ..runtime.host import fill_on_host, with_derivative_of
+from .batches import Batch
+from .tapes import record, wire_order
+
+_TAPES_AT_ONCE = 64
+
+
+def _backpropagates(device: Any) -> bool:
+    config = ExecutionConfig(gradient_method="backprop")
+    return device.supports_derivatives(config)
+
+
+class DeviceBatch(Batch):
+    """Rows that the QNode's device runs itself, one tape each."""
+
+    circuit: qp.QNode = eqx.field(static=True)
+    wires: tuple[Any, ...] = eqx.field(static=True)
+    traceable: bool = eqx.field(static=True)
+    closes_over_tracers: bool = eqx.field(static=True)
+    constants: Any = eqx.field(static=True)
+    rows: Tensor
+    arrays: Any
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def like(self) -> jax.ShapeDtypeStruct:
+        n_axes = 2 if isinstance(self.circuit.device, DefaultMixed) else 1
+        return jax.ShapeDtypeStruct(
+            (len(self), *[2 ** len(self.wires)] * n_axes), float_dtype(True)
+        )
+
+    @property
+    def runs_on_host(self) -> bool:
+        return not self.closes_over_tracers and not self._vectorizes
+
+    @property
+    def _vectorizes(self) -> bool:
+        """Whether to `vmap` the device, which repays its start-up cost on many rows."""
+        is_worth_it = len(self) > _TAPES_AT_ONCE or is_traced(self) or self.closes_over_tracers
+        return is_worth_it and self.traceable and _backpropagates(self.circuit.device)
+
+    def take(self, rows: Any) -> "DeviceBatch":
+        source = jnp.asarray(self.rows) if is_traced(rows) else self.rows
+        return eqx.tree_at(lambda batch: batch.rows, self, source[rows])
+
+    def _tape(self, x: Tensor) -> QuantumScript:
+        tape = record(self.circuit, x, eqx.combine(self.arrays, self.constants))
+        if tuple(wire_order(self.circuit.device, tape)) != self.wires:
+            raise ValueError(
+                "The wires of the circuit change from row to row. Give the device wires=."
+            )
+        return tape
+
+    def fill(self, out: np.ndarray) -> None:
+        for span in spans(len(self), _TAPES_AT_ONCE):
+            tapes = [self._tape(x) for x in self.rows[span]]
+            with jax.ensure_compile_time_eval():
+                results = qp.execute(tapes, self.circuit.device, diff_method=None)
+            out[span] = np.reshape(results, out[span].shape)
+        self._checked(out)
+
+    def _checked(self, states: Tensor) -> Tensor:
+        weight = states.trace(axis1=1, axis2=2) if self.is_mixed else (abs(states) ** 2).sum(1)
+        message = "The circuit gave no valid state for {row}. Look for NaN in its angles."
+        return require(states, ~(abs(weight - 1) <= 2 * INPUT_TOLERANCE), message)
+
+    def _backpropagated(self) -> Tensor:
+        device = self.circuit.device
+        if not _backpropagates(device):
+            # Lightning and its kin cannot differentiate a state, but an exact one is the same.
+            device = qp.device("default.qubit", wires=self.wires)
+
+        def run(x: Tensor) -> Tensor:
+            (state,) = qp.execute([self._tape(x)], device, "backprop", interface="jax")
+            return jnp.reshape(state, self.like.shape[1:]).astype(self.like.dtype)
+
+        if self.traceable:
+            return self._checked(jax.vmap(run)(self.rows))
+        try:
+            return self._checked(jnp.stack([run(x) for x in self.rows]))
+        except jax.errors.JAXTypeError as error:
+            raise ValueError(
+                "The circuit cannot be differentiated, because it needs concrete numbers. Use "
+                "jax.numpy in place of numpy and math, and jnp.where in place of if."
+            ) from error
+
+    def evolve(self) -> Tensor:
+        if self._vectorizes or self.closes_over_tracers:
+            return self._backpropagated()
+        on_host = partial(fill_on_host, lambda out, batch: batch.fill(out), self.like)
+        return with_derivative_of(DeviceBatch._backpropagated, on_host, self)

@@ -1,0 +1,124 @@
+"""The small gate language that every PennyLane operation is lowered to."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ..runtime.arrays import Tensor
+
+_ZERO = 1e-14
+_PERMUTATIONS = ("PauliX", "CNOT", "SWAP")
+
+
+class Bank(NamedTuple):
+    """Names an array of like values, with axes (row, value, ...). Shared values have one row."""
+
+    kind: Literal["angle", "matrix", "state", "bits", "local", "phase", "dense"]
+    n_wires: int
+    per_row: bool
+
+
+Banks = dict[Bank, Tensor]
+
+SHARED_ANGLES = Bank("angle", 0, False)
+ROW_ANGLES = Bank("angle", 0, True)
+
+
+class Slot(NamedTuple):
+    """The place of one value in its bank."""
+
+    bank: Bank
+    position: int
+
+
+@dataclass(frozen=True, eq=False)
+class GateType:
+    """The matrices `table[0] + table[1] cos(f t) + table[2] sin(f t)` for angles t.
+
+    `phases` is set for a diagonal gate: its diagonal is `exp(i t phases)`, with t = 1 if fixed.
+    """
+
+    name: str
+    table: np.ndarray
+    frequency: float = 0.0
+    phases: np.ndarray | None = None
+
+    @cached_property
+    def is_real(self) -> bool:
+        return not self.table.imag.any()
+
+    @property
+    def is_permutation(self) -> bool:
+        return self.name in _PERMUTATIONS
+
+
+class Gate(NamedTuple):
+    """One gate. Without a type, its slot holds the whole matrix, or a state to prepare."""
+
+    type: GateType | None
+    wires: tuple[int, ...]
+    slot: Slot | None
+
+    @property
+    def bank(self) -> Bank:
+        """The bank of the gate's value. A fixed gate counts as reading the shared angles."""
+        return self.slot.bank if self.slot else SHARED_ANGLES
+
+    @property
+    def per_row(self) -> bool:
+        return self.bank.per_row
+
+    @property
+    def prepares(self) -> bool:
+        return self.bank.kind == "state"
+
+
+class Circuit(NamedTuple):
+    """Gates on wires 0 to n - 1. It holds no angles, so it is the key for compiled code."""
+
+    n_wires: int
+    gates: tuple[Gate, ...]
+
+    def is_real(self, operands: Banks) -> bool:
+        """Tell whether every amplitude stays real."""
+        return all(
+            gate.type.is_real if gate.type else operands[gate.bank].dtype.kind != "c"
+            for gate in self.gates
+        )
+
+
+def _tidy(array: np.ndarray) -> np.ndarray:
+    """Clear rounding noise, so that real and diagonal gates are seen as such."""
+    return array.real * (abs(array.real) > _ZERO) + 1j * array.imag * (abs(array.imag) > _ZERO)
+
+
+def _is_diagonal(matrix: np.ndarray) -> bool:
+    return not (matrix - np.diag(matrix.diagonal())).any()
+
+
+def fixed_type(name: str, matrix: np.ndarray) -> GateType:
+    """Return the one type object for a gate without parameters."""
+    return _fixed_type(name, np.asarray(matrix, complex).tobytes(), len(matrix))
+
+
+@lru_cache(maxsize=1024)
+def _fixed_type(name: str, content: bytes, size: int) -> GateType:
+    matrix = _tidy(np.frombuffer(content, complex).reshape(size, size))
+    phases = np.angle(matrix.diagonal()) if _is_diagonal(matrix) else None
+    return GateType(name, np.stack([matrix, 0 * matrix, 0 * matrix]), phases=phases)
+
+
+def rotation_type(name: str, generator: np.ndarray) -> GateType:
+    """Return the type of `exp(i t generator)`, for a generator with eigenvalues 0 and +-f."""
+    generator = _tidy(np.asarray(generator, complex))
+    frequency = round(float(abs(np.linalg.eigvalsh(generator)).max()), 12)
+    unit = generator / frequency
+    table = np.stack([np.eye(len(unit)) - unit @ unit, unit @ unit, 1j * unit])
+    phases = generator.diagonal().real if _is_diagonal(generator) else None
+    return GateType(name, _tidy(table), frequency, phases)
+
+
+IDENTITY = fixed_type("Identity", np.eye(2))
+GLOBAL_PHASE = rotation_type("GlobalPhase", -np.eye(2))

@@ -1,0 +1,96 @@
+"""Lower PennyLane operations to gates, each with at most one value."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import pennylane as qp
+from pennylane.operation import Operator
+from pennylane.ops.op_math import Adjoint, Controlled
+
+from .gates import GLOBAL_PHASE, GateType, fixed_type, rotation_type
+
+# Each has a generator with eigenvalues 0 and +-f, which `rotation_type` relies on.
+_ROTATIONS = frozenset(
+    {qp.RX, qp.RY, qp.RZ, qp.PhaseShift, qp.CRX, qp.CRY, qp.CRZ, qp.ControlledPhaseShift}
+    | {qp.IsingXX, qp.IsingYY, qp.IsingZZ, qp.IsingXY, qp.SingleExcitation, qp.DoubleExcitation}
+)
+_NO_EFFECT = (qp.Identity, qp.Barrier, qp.WireCut, qp.Snapshot)
+# Their decompositions are numerical, so they are slow and their derivatives can be NaN.
+_GIVEN_BY_MATRIX = (qp.QubitUnitary, qp.DiagonalQubitUnitary, qp.BlockEncode, qp.SpecialUnitary)
+_WIDEST_FIXED_MATRIX = 4
+
+
+class Lowered(NamedTuple):
+    """A gate whose value is still an array, of the named kind, and not yet a slot in a bank."""
+
+    type: GateType | None
+    wires: tuple[int, ...]
+    kind: Any = None
+    value: Any = None
+
+
+@cache
+def _rotation(gate: type, n_wires: int) -> GateType:
+    example = gate(0.0, wires=range(n_wires))
+    generator = qp.matrix(example.generator(), wire_order=range(n_wires))
+    return rotation_type(example.name, np.asarray(generator))
+
+
+def _innermost(op: Operator) -> Operator:
+    return _innermost(op.base) if isinstance(op, Adjoint | Controlled) else op
+
+
+def _dense(value: Any) -> Any:
+    return value.toarray() if hasattr(value, "toarray") else value
+
+
+def lower(operations: Iterable[Operator], index: Mapping[Any, int]) -> list[Lowered]:
+    """Lower a circuit whose wire labels have the given positions."""
+    gates: list[Lowered] = []
+    used: set[int] = set()
+    with qp.QueuingManager.stop_recording():
+        for op in operations:
+            for gate in _lower(op, index, used):
+                gates.append(gate)
+                used.update(gate.wires if gate.kind != "bits" else ())
+    return gates
+
+
+def _lower(op: Operator, index: Mapping[Any, int], used: set[int]) -> Iterator[Lowered]:
+    if isinstance(op, _NO_EFFECT):
+        return
+    wires = tuple(index[label] for label in op.wires)
+    gate = type(op)
+    if gate is qp.MultiRZ and len(wires) <= 2:
+        gate = qp.IsingZZ if len(wires) == 2 else qp.RZ
+    if gate in _ROTATIONS:
+        yield Lowered(_rotation(gate, len(wires)), wires, "angle", op.data[0])
+    elif gate is qp.GlobalPhase:
+        yield Lowered(GLOBAL_PHASE, wires[:1] or (0,), "angle", op.data[0])
+    elif isinstance(op, qp.StatePrep) and used.isdisjoint(wires):
+        state = _dense(op.data[0])
+        yield Lowered(None, wires, "state", state[0] if op.is_sparse else state)
+    elif not op.data and op.has_matrix and 0 < len(wires) <= _WIDEST_FIXED_MATRIX:
+        yield Lowered(fixed_type(op.name, np.asarray(op.matrix())), wires)
+    elif _needs_matrix(op):
+        matrix = op.matrix() if op.has_matrix else op.sparse_matrix()
+        yield Lowered(None, wires, "matrix", _dense(matrix))
+    elif op.has_decomposition:
+        if isinstance(op, qp.BasisState):
+            yield Lowered(None, wires, "bits", op.data[0])
+        elif isinstance(op, qp.StatePrep):
+            yield Lowered(None, wires, "unit", op.data[0])
+        for part in op.decomposition():
+            yield from _lower(part, index, used)
+    else:
+        raise ValueError(
+            f"{op.name} is not a unitary gate with a matrix or a decomposition. "
+            "Noise channels need the device default.mixed."
+        )
+
+
+def _needs_matrix(op: Operator) -> bool:
+    has_matrix = op.has_matrix or op.has_sparse_matrix
+    return has_matrix and (isinstance(_innermost(op), _GIVEN_BY_MATRIX) or not op.has_decomposition)

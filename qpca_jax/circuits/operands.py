@@ -1,0 +1,217 @@
+"""Evaluate the arithmetic that a traced circuit does on its row, for all rows at once.
+
+A circuit of a thousand gates traces to thousands of scalar operations. Here indexing only
+moves indices about, and like operations run as one, so the work is a few array operations
+however deep the circuit is. Concrete input stays in NumPy and compiles nothing.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Jaxpr, JaxprEqn, Literal
+
+from ..runtime.arrays import Tensor, is_traced, namespace
+from ..runtime.host import localize
+
+
+@dataclass(eq=False)
+class Source:
+    """Numbers with axes (row, position), known once everything shallower has been evaluated."""
+
+    per_row: bool
+    depth: int = 0
+    array: Tensor = None
+
+
+class Value(NamedTuple):
+    """An array for each row, given by the positions of its entries in a source."""
+
+    source: Source
+    positions: np.ndarray
+
+
+class _Call(NamedTuple):
+    equation: JaxprEqn
+    inputs: list[Value]
+    outputs: list[Value]
+
+
+def _numbered(shape: tuple[int, ...]) -> np.ndarray:
+    return np.arange(np.prod(shape, dtype=int)).reshape(shape)
+
+
+def value_of(array: Any, *, per_row: bool) -> Value:
+    """Wrap an array that all rows share, or one whose first axis counts the rows."""
+    array = localize(array) if isinstance(array, jax.Array) else np.asarray(array)
+    flat = array.reshape(len(array) if per_row else 1, -1)
+    return Value(Source(per_row, array=flat), _numbered(array.shape[per_row:]))
+
+
+def gather(values: Sequence[Value]) -> Tensor:
+    """Stack values of one shape, all shared or all per row, with axes (row, value, ...)."""
+    # NumPy sources come first and are joined in NumPy, which keeps constants out of the graph.
+    sources = sorted(dict.fromkeys(v.source for v in values), key=lambda s: _is_jax(s.array))
+    starts = np.cumsum([0, *(source.array.shape[1] for source in sources)])
+    start_of = dict(zip(sources, starts, strict=False))
+    positions = np.stack([value.positions + start_of[value.source] for value in values])
+    arrays = [source.array for source in sources]
+    n_numpy = sum(not _is_jax(array) for array in arrays)
+    pool = _join([_join(arrays[:n_numpy]), *arrays[n_numpy:]] if n_numpy else arrays)
+    if positions.size == starts[-1] and (positions.ravel() == np.arange(positions.size)).all():
+        return pool.reshape(len(pool), *positions.shape)
+    return pool[:, positions]
+
+
+def _is_jax(array: Any) -> bool:
+    return isinstance(array, jax.Array)
+
+
+def _join(arrays: list[Tensor]) -> Tensor:
+    return arrays[0] if len(arrays) == 1 else namespace(arrays).concatenate(arrays, axis=1)
+
+
+def _slice(x: np.ndarray, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
+    return x[(*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)]
+
+
+def _broadcast(x: np.ndarray, shape: Any, broadcast_dimensions: Any, **_: Any) -> np.ndarray:
+    new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
+    return np.broadcast_to(np.expand_dims(x, new_axes), shape)
+
+
+_REARRANGE: dict[str, Callable[..., np.ndarray]] = {
+    "slice": _slice,
+    "broadcast_in_dim": _broadcast,
+    "squeeze": lambda x, dimensions: x.squeeze(tuple(dimensions)),
+    "reshape": lambda x, new_sizes, dimensions, **_: x.transpose(
+        dimensions or range(x.ndim)
+    ).reshape(new_sizes),
+    "transpose": lambda x, permutation: x.transpose(permutation),
+    "rev": lambda x, dimensions: np.flip(x, dimensions),
+    "copy": lambda x: x,
+}
+
+_ELEMENTWISE = {
+    **{name: getattr(np, name) for name in ("add", "sin", "cos", "tan", "tanh", "exp", "log")},
+    **{name: getattr(np, name) for name in ("sqrt", "abs", "square", "asin", "acos", "atan")},
+    **{"sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative},
+    **{"pow": np.power, "max": np.maximum, "min": np.minimum, "real": np.real, "conj": np.conj},
+}
+
+
+def _in_numpy(equation: JaxprEqn, arrays: list[np.ndarray]) -> np.ndarray | None:
+    """Evaluate the common floating-point operations. The arrays have two extra leading axes."""
+    name, params = equation.primitive.name, equation.params
+    dtype: Any = getattr(equation.outvars[0].aval, "dtype", None)
+    if not jnp.issubdtype(dtype, jnp.inexact):
+        return None
+    if name in _ELEMENTWISE:
+        ndim = max(array.ndim for array in arrays)
+        return _ELEMENTWISE[name](*(a.reshape(a.shape + (1,) * (ndim - a.ndim)) for a in arrays))
+    if name == "integer_pow":
+        return arrays[0] ** params["y"]
+    if name == "reduce_sum":
+        return arrays[0].sum(tuple(axis + 2 for axis in params["axes"]))
+    if name == "concatenate":
+        n_rows = max(map(len, arrays))
+        full = [np.broadcast_to(array, (n_rows, *array.shape[1:])) for array in arrays]
+        return np.concatenate(full, params["dimension"] + 2)
+    if name == "convert_element_type" and np.can_cast(arrays[0].dtype, dtype, "same_kind"):
+        return arrays[0].astype(dtype, copy=False)
+    return None
+
+
+def _in_jax(call: _Call, arrays: list[Tensor]) -> list[Tensor]:
+    equation = call.equation
+    primitive = equation.primitive
+    bind = partial(primitive.bind, **primitive.get_bind_params(equation.params))
+    dtypes = [getattr(var.aval, "dtype", None) for var in equation.invars]
+    inputs = [jnp.asarray(array, dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
+    axes = [0 if value.source.per_row else None for value in call.inputs]
+    inputs = [array if axis == 0 else array[0] for array, axis in zip(inputs, axes, strict=True)]
+    if not inputs:
+        results = jax.tree.map(lambda result: result[None, None], bind())
+    elif 0 in axes:
+        results = jax.vmap(jax.vmap(bind), in_axes=axes)(*inputs)
+    else:
+        results = jax.tree.map(lambda result: result[None], jax.vmap(bind)(*inputs))
+    return results if primitive.multiple_results else [results]
+
+
+def _run(calls: list[_Call]) -> None:
+    """Evaluate like calls as one, and fill in the sources that they share."""
+    arrays = [gather(column) for column in zip(*(call.inputs for call in calls), strict=True)]
+    with np.errstate(all="ignore"):  # A NaN is reported later, with its row.
+        result = _in_numpy(calls[0].equation, arrays) if namespace(arrays) is np else None
+    if result is not None:
+        results = [result]
+    elif is_traced(arrays):
+        results = _in_jax(calls[0], arrays)
+    else:
+        with jax.ensure_compile_time_eval():
+            results = localize(_in_jax(calls[0], arrays))
+    for output, array in zip(calls[0].outputs, results, strict=True):
+        output.source.array = array.reshape(len(array), -1)
+
+
+def _likeness(equation: JaxprEqn, inputs: list[Value]) -> Any:
+    """Return a key that is equal for calls which can run as one."""
+    params = tuple(equation.params.items())
+    if not inputs or any(type(value).__hash__ is None for _, value in params):
+        return id(equation)
+    signature = tuple(
+        (var.aval, value.source.per_row) for var, value in zip(equation.invars, inputs, strict=True)
+    )
+    return equation.primitive, params, signature
+
+
+def _plan(jaxpr: Jaxpr, inputs: list[Value], groups: dict[Any, list[_Call]]) -> list[Value]:
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], inputs, strict=True))
+
+    def read(var: Any) -> Value:
+        return value_of(var.val, per_row=False) if isinstance(var, Literal) else known[var]
+
+    for equation in jaxpr.eqns:
+        name, arguments = equation.primitive.name, [read(var) for var in equation.invars]
+        if name in _REARRANGE:
+            source, positions = arguments[0]
+            outputs = [Value(source, _REARRANGE[name](positions, **equation.params))]
+        elif name == "jit":
+            inner = equation.params["jaxpr"]
+            constants = [value_of(constant, per_row=False) for constant in inner.consts]
+            outputs = _plan(inner.jaxpr, constants + arguments, groups)
+        else:
+            outputs = _enqueue(equation, arguments, groups) if equation.outvars else []
+        known.update(zip(equation.outvars, outputs, strict=True))
+    return [read(var) for var in jaxpr.outvars]
+
+
+def _enqueue(
+    equation: JaxprEqn, inputs: list[Value], groups: dict[Any, list[_Call]]
+) -> list[Value]:
+    depth = 1 + max((value.source.depth for value in inputs), default=0)
+    per_row = any(value.source.per_row for value in inputs)
+    group = groups[depth, _likeness(equation, inputs)]
+    outputs = []
+    for i, var in enumerate(equation.outvars):
+        positions = _numbered(getattr(var.aval, "shape", ()))
+        source = group[0].outputs[i].source if group else Source(per_row, depth)
+        outputs.append(Value(source, positions + len(group) * positions.size))
+    group.append(_Call(equation, inputs, outputs))
+    return outputs
+
+
+def evaluate(jaxpr: Jaxpr, constants: Sequence[Any], rows: Tensor) -> list[Value]:
+    """Evaluate the jaxpr of a function of one row on every row."""
+    inputs = [value_of(constant, per_row=False) for constant in constants]
+    groups: dict[Any, list[_Call]] = defaultdict(list)
+    outputs = _plan(jaxpr, [*inputs, value_of(rows, per_row=True)], groups)
+    for key in sorted(groups, key=lambda key: key[0]):
+        _run(groups[key])
+    return outputs

@@ -1,0 +1,93 @@
+"""Diagonal gates on one or two wires multiply to exp(i q(z)), with q quadratic in the bits z.
+
+A monomial of q is stored as a mask on the amplitude's index, in which wire 0 is the top bit.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..runtime.arrays import Tensor, matmul, namespace
+from .gates import Gate
+
+
+def monomials(gate: Gate, n_wires: int) -> dict[int, float]:
+    """Return the coefficient of each monomial in a diagonal gate's phase, per unit angle."""
+    assert gate.type is not None and gate.type.phases is not None
+    p = gate.type.phases
+    bits = [1 << (n_wires - 1 - wire) for wire in gate.wires]
+    if len(bits) == 1:
+        return {0: p[0], bits[0]: p[1] - p[0]}
+    a, b = bits
+    return {0: p[0], a: p[2] - p[0], b: p[1] - p[0], a | b: p[3] - p[2] - p[1] + p[0]}
+
+
+def _values(masks: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """Return each monomial's value at each index."""
+    return (indices & masks[:, None]) == masks[:, None]
+
+
+class PhaseBasis:
+    """The monomials that a program uses, with the tables that evaluate them."""
+
+    def __init__(self, masks: list[int], n_wires: int) -> None:
+        self.masks = np.array(masks)
+        self.n_wires = n_wires
+        # Cut the wires in three. Each monomial lies within two of the parts, so the phase vector
+        # is a product of three factors, and takes 3 d^(2/3) sines instead of d.
+        third = n_wires // 3 if n_wires > 6 else 0
+        self._shape = (2**third, 2**third, 2 ** (n_wires - 2 * third))
+        a, b, c = np.ix_(*map(np.arange, self._shape))
+        a, b = a << (n_wires - third), b << (n_wires - 2 * third)
+        self._factors = []
+        free = np.ones(len(masks), bool)
+        for indices in (b | c, a | c, a | b):
+            inside = free & (self.masks & ~indices.max() == 0)
+            if inside.any():
+                table = _values(self.masks[inside], indices.ravel())
+                self._factors.append((np.flatnonzero(inside), table, indices.shape))
+            free &= ~inside
+
+    @property
+    def n_sines(self) -> int:
+        """The number of sines that one phase vector takes."""
+        return sum(table.shape[1] for _, table, _ in self._factors)
+
+    def vector(self, coefficients: Tensor, *, real: bool) -> Tensor:
+        """Turn coefficients (n, monomial) into the diagonals (n, 2**w)."""
+        xp, n = namespace(coefficients), len(coefficients)
+        product: Any = None
+        for columns, table, shape in self._factors:
+            angle = matmul(coefficients[:, columns], table.astype(coefficients.dtype))
+            factor = (xp.cos(angle) if real else _cis(angle)).reshape(n, *shape)
+            product = factor if product is None else product * factor
+        return xp.broadcast_to(product, (n, *self._shape)).reshape(n, -1)
+
+    def moments(self, weights: Tensor) -> Tensor:
+        """Sum weights (n, 2**w) against each monomial: the transpose of evaluating q."""
+        size = 2 ** (self.n_wires - self.n_wires // 2)
+        tables, columns = [], []
+        for masks, length in (
+            (self.masks // size, 2**self.n_wires // size),
+            (self.masks % size, size),
+        ):
+            distinct, column = np.unique(masks, return_inverse=True)
+            tables.append(_values(distinct, np.arange(length)).astype(weights.dtype))
+            columns.append(column)
+        low = matmul(weights.reshape(-1, size), tables[1].T).reshape(
+            len(weights), -1, len(tables[1])
+        )
+        return matmul(tables[0], low)[:, columns[0], columns[1]]
+
+
+def _cis(angle: Tensor) -> Tensor:
+    """Return exp(i angle)."""
+    xp = namespace(angle)
+    if xp is not np:
+        return xp.cos(angle) + 1j * xp.sin(angle)
+    # NumPy vectorizes the tangent but not the sine, which makes this several times faster.
+    tangent = np.tan(angle / 2)
+    scale = 2 / (1 + tangent * tangent)
+    result = np.empty(angle.shape, complex)
+    result.real, result.imag = scale - 1, scale * tangent
+    return result

@@ -1,0 +1,235 @@
+"""A fused circuit, and the arithmetic from its angles to the matrices and phases of its steps.
+
+The arithmetic is batched over all steps, so it is a few array operations at any depth, and it
+runs on NumPy and JAX arrays alike.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from typing import Any
+
+import numpy as np
+
+from ..runtime.arrays import Tensor, matmul, namespace
+from .fusion import Step, fuse
+from .gates import IDENTITY, ROW_ANGLES, SHARED_ANGLES, Bank, Banks, Circuit, Gate
+from .phases import PhaseBasis, monomials
+
+_NO_GATE = Gate(IDENTITY, (), None)
+
+
+class _Table:
+    """A nested list of typed gates as arrays, ready to be evaluated at their angles."""
+
+    def __init__(self, gates: Sequence[Sequence[Gate]]) -> None:
+        length = max(1, *map(len, gates))
+        flat = [gate for row in gates for gate in [*row, *[_NO_GATE] * (length - len(row))]]
+        shape = (len(gates), length)
+        types: list[Any] = [gate.type for gate in flat]
+        terms = np.stack([kind.table for kind in types])
+        self.terms = (terms if terms.imag.any() else terms.real).reshape(*shape, *terms.shape[1:])
+        self.frequencies = np.reshape([kind.frequency for kind in types], shape)
+        self.positions = np.reshape([g.slot.position if g.slot else 0 for g in flat], shape)
+
+    def matrices(self, angles: Tensor, terms: Tensor = None) -> Tensor:
+        """Return each gate's matrix, with axes (row, list, gate, out, in)."""
+        terms = self.terms if terms is None else terms
+        if not self.frequencies.any():
+            return namespace(terms).broadcast_to(
+                terms[..., 0, :, :], (len(angles), *terms[..., 0, :, :].shape)
+            )
+        xp = namespace(angles)
+        turn = (angles[:, self.positions] * self.frequencies)[..., None, None]
+        constant, cosine, sine = (terms[..., i, :, :] for i in range(3))
+        return constant + cosine * xp.cos(turn) + sine * xp.sin(turn)
+
+
+def _times(left: Tensor, right: Tensor) -> Tensor:
+    """Multiply stacks of 2 x 2 matrices, for which a matrix product is mostly overhead."""
+    return left[..., :1] * right[..., :1, :] + left[..., 1:] * right[..., 1:, :]
+
+
+def _chain_product(matrices: Tensor) -> Tensor:
+    """Multiply out the third axis from the end, which is in time order."""
+    return reduce(
+        lambda earlier, i: _times(matrices[..., i, :, :], earlier),
+        range(1, matrices.shape[-3]),
+        matrices[..., 0, :, :],
+    )
+
+
+class _Chains:
+    """The 2 x 2 matrices of all local steps.
+
+    The shared gates between two data-dependent rotations are multiplied once, not once per row.
+    """
+
+    def __init__(self, shared: list[list[Gate]], per_row: list[list[Gate]]) -> None:
+        runs = [*shared, []]
+        blank = len(shared)
+        rotations, first, after = [], [], []
+        for chain in per_row:
+            places = [i for i, gate in enumerate(chain) if gate.per_row]
+            rotations.append([chain[i] for i in places])
+            first.append(len(runs))
+            after.append(range(len(runs) + 1, len(runs) + 1 + len(places)))
+            bounds = zip([-1, *places], [*places, len(chain)], strict=True)
+            runs += [chain[start + 1 : stop] for start, stop in bounds]
+        self._n_shared = len(shared)
+        self._runs = _Table(runs)
+        self._rotations = _Table(rotations) if per_row else None
+        if self._rotations:
+            self._before = np.full(self._rotations.positions.shape, blank)
+            self._after = self._before.copy()
+            self._before[:, 0] = first
+            for row, indices in zip(self._after, after, strict=True):
+                row[: len(indices)] = indices
+
+    def evaluate(self, operands: Banks) -> Banks:
+        runs = _chain_product(self._runs.matrices(operands[SHARED_ANGLES]))
+        banks = {Bank("local", 1, False): runs[:, : self._n_shared]} if self._n_shared else {}
+        if self._rotations:
+            before, after = (
+                runs[0, indices][:, :, None] for indices in (self._before, self._after)
+            )
+            terms = _times(after, _times(self._rotations.terms, before))
+            matrices = self._rotations.matrices(operands[ROW_ANGLES], terms)
+            banks[Bank("local", 1, True)] = _chain_product(matrices)
+        return banks
+
+
+class _Phases:
+    """The coefficients of the monomials in some phase steps, which are linear in the angles."""
+
+    def __init__(self, steps: list[Step], basis: PhaseBasis) -> None:
+        column = {mask: i for i, mask in enumerate(basis.masks.tolist())}
+        width = max(len(step.gates) for step in steps)
+        self._fixed = np.zeros((1, len(steps), len(column)))
+        self._linear: dict[Bank, Any] = defaultdict(
+            lambda: (np.zeros((len(steps), width), int), np.zeros((len(steps), width, len(column))))
+        )
+        for s, step in enumerate(steps):
+            for g, gate in enumerate(step.gates):
+                target = self._fixed[0, s]
+                if gate.slot:
+                    positions, weights = self._linear[gate.slot.bank]
+                    positions[s, g], target = gate.slot.position, weights[s, g]
+                for mask, weight in monomials(gate, basis.n_wires).items():
+                    if weight:
+                        target[column[mask]] += weight
+
+    def evaluate(self, operands: Banks) -> Tensor:
+        parts = (
+            matmul(operands[bank][:, positions].swapaxes(0, 1), weights).swapaxes(0, 1)
+            for bank, (positions, weights) in self._linear.items()
+        )
+        return sum(parts, self._fixed)
+
+
+class _Dense:
+    """The matrices of dense steps of one width: first the typed gates, then the given ones."""
+
+    def __init__(self, steps: list[Step]) -> None:
+        gates = [step.gates[0] for step in steps]
+        typed = [[gate] for gate in gates if gate.type]
+        self._table = _Table(typed) if typed else None
+        self._angles = ROW_ANGLES if steps[0].per_row else SHARED_ANGLES
+        self._given = [gate.slot for gate in gates if gate.slot and not gate.type]
+
+    def evaluate(self, operands: Banks) -> Tensor:
+        parts = [self._table.matrices(operands[self._angles])[:, :, 0]] if self._table else []
+        if self._given:
+            positions = np.array([slot.position for slot in self._given])
+            parts.append(operands[self._given[0].bank][:, positions])
+        return namespace(parts).concatenate(parts, axis=1)
+
+
+def kron(matrices: Tensor) -> Tensor:
+    """Return the Kronecker product over the third axis from the end, by repeated halving."""
+    *batch, count, height, width = matrices.shape
+    if count == 1:
+        return matrices[..., 0, :, :]
+    if count % 2:
+        left, right = matrices[..., 0, :, :], kron(matrices[..., 1:, :, :])
+    else:
+        halves = kron(matrices.reshape(*batch, 2, count // 2, height, width))
+        left, right = halves[..., 0, :, :], halves[..., 1, :, :]
+    product = left[..., :, None, :, None] * right[..., None, :, None, :]
+    return product.reshape(*batch, height**count, width**count)
+
+
+class Program:
+    """What both engines run: a start state, then `steps` with their `coefficients`."""
+
+    def __init__(self, circuit: Circuit) -> None:
+        self.circuit, self.n_wires = circuit, circuit.n_wires
+        self.prepared = [gate for gate in circuit.gates if gate.prepares]
+        self.start, *self.steps = fuse(circuit)
+
+        by_bank: dict[Bank, list[Step]] = defaultdict(list)
+        for step in [self.start, *self.steps]:
+            if step.kind != "permutation" and (step.gates or step.chains):
+                width = len(step.wires) if step.kind == "dense" else 1
+                by_bank[Bank(step.kind, width, step.per_row)].append(step)
+        self.places: dict[Step, tuple[Bank, slice]] = {}
+        for bank, steps in by_bank.items():
+            steps.sort(key=lambda step: step.kind == "dense" and step.gates[0].type is None)
+            stop = 0
+            for step in steps:
+                start, stop = stop, stop + (len(step.chains) or 1)
+                self.places[step] = bank, slice(start, stop)
+
+        self._chains = _Chains(
+            *(
+                [s.chains[wire] for s in by_bank[Bank("local", 1, per_row)] for wire in s.wires]
+                for per_row in (False, True)
+            )
+        )
+        diagonal = [gate for step in self.steps if step.kind == "phase" for gate in step.gates]
+        masks = {m for g in diagonal for m, weight in monomials(g, self.n_wires).items() if weight}
+        self.phase_basis = PhaseBasis(sorted(masks | {0}), self.n_wires)
+        self._others = {
+            bank: _Phases(steps, self.phase_basis) if bank.kind == "phase" else _Dense(steps)
+            for bank, steps in by_bank.items()
+            if bank.kind != "local"
+        }
+
+    def coefficients(self, operands: Banks) -> Banks:
+        """Return the numbers that the steps apply; `places` says which belong to each."""
+        others = {bank: recipe.evaluate(operands) for bank, recipe in self._others.items()}
+        given = {gate.bank: operands[gate.bank] for gate in self.prepared}
+        return self._chains.evaluate(operands) | others | given
+
+    def select(self, step: Step, coefficients: Banks) -> Tensor:
+        """Return a step's coefficients, with axes (row, matrix or phase vector, ...)."""
+        bank, positions = self.places[step]
+        return coefficients[bank][:, positions]
+
+    def start_state(self, coefficients: Banks) -> Tensor:
+        """Return the state before `steps`. It has one row if the data plays no part in it."""
+        factors = [coefficients[g.slot.bank][:, g.slot.position] for g in self.prepared if g.slot]
+        if self.start.chains:
+            factors.append(kron(self.select(self.start, coefficients)[..., :1])[..., 0])
+        state = reduce(_outer, factors)
+        order = [wire for gate in self.prepared for wire in gate.wires] + list(self.start.wires)
+        return reorder(state, np.argsort(order).tolist())
+
+
+def _outer(left: Tensor, right: Tensor) -> Tensor:
+    product = left[:, :, None] * right[:, None, :]
+    return product.reshape(len(product), -1)
+
+
+def reorder(states: Tensor, order: Sequence[int]) -> Tensor:
+    """Rearrange the wires of states (n, 2**w), so that wire `order[i]` comes i-th."""
+    if list(order) == sorted(order):
+        return states
+    split = states.reshape(len(states), *[2] * len(order))
+    return split.transpose(0, *(wire + 1 for wire in order)).reshape(states.shape)
+
+
+@lru_cache(maxsize=64)
+def compile_program(circuit: Circuit) -> Program:
+    """Return the one `Program` for this structure, whose identity then keys JAX's caches."""
+    return Program(circuit)

@@ -1,0 +1,107 @@
+"""Record what a QNode does for one row, and refuse what has no single right state."""
+
+import inspect
+from typing import Any
+
+import jax
+import numpy as np
+import pennylane as qp
+from pennylane.measurements import DensityMatrixMP, StateMP
+from pennylane.ops import MidMeasure
+from pennylane.tape import QuantumScript
+from pennylane.wires import Wires
+
+from ..runtime.checks import refuse_autograd
+
+_ONE_ROW_FORM = """
+    @qp.qnode(device)
+    def circuit(x):  # or circuit(x, params), called with params=...
+        qp.AngleEmbedding(x, wires=range(4))
+        return qp.state()"""
+
+
+def require_circuit(circuit: Any, params: Any) -> None:
+    """Check that `circuit` is a QNode that can be called with one row and `params`."""
+    if not isinstance(circuit, qp.QNode):
+        raise ValueError(
+            f"circuit must be a QNode, not a {type(circuit).__name__}. Pass it without jax.jit "
+            f"or other wrappers, written for one row:{_ONE_ROW_FORM}"
+        )
+    refuse_autograd("params", params)
+    try:
+        inspect.signature(circuit.func).bind(*[None] * (1 if params is None else 2))
+    except TypeError as error:
+        call = "circuit(x)" if params is None else "circuit(x, params)"
+        raise ValueError(
+            f"The circuit cannot be called as {call}: {error}. Trainable values go in params=. "
+            "If it takes two rows and measures their overlap, keep only the half that prepares "
+            f"one state:{_ONE_ROW_FORM}"
+        ) from error
+
+
+def plain_params(params: Any) -> Any:
+    """Strip PennyLane's autograd tensors, which do not mix with JAX, down to NumPy arrays."""
+    return jax.tree.map(lambda p: np.asarray(p) if isinstance(p, np.ndarray) else p, params)
+
+
+def wire_order(device: Any, tape: QuantumScript) -> Wires:
+    """Return the wires in the order that `qp.state()` uses on this device."""
+    used = Wires.all_wires([op.wires for op in tape.operations])
+    if device.wires is None:
+        if not used:
+            raise ValueError("The circuit has no gates and its device has no wires.")
+        return Wires(range(len(used))) if set(used) == set(range(len(used))) else used
+    if missing := set(used) - set(device.wires):
+        raise ValueError(f"The circuit uses wires {missing} that its device does not have.")
+    return device.wires
+
+
+def record(circuit: qp.QNode, x: Any, params: Any) -> QuantumScript:
+    """Return the tape for one row, after the user's transforms, measuring the whole state."""
+    arguments = (x,) if params is None else (x, params)
+    try:
+        tape = qp.tape.make_qscript(circuit.func)(*arguments)
+    except IndexError as error:
+        raise ValueError(
+            f"The circuit read past the end of an array ({error}). Each row of X has shape "
+            f"{np.shape(x)}: check the feature count, and the shape of params."
+        ) from error
+    wires = wire_order(circuit.device, tape)
+    _refuse_ambiguous(tape, wires)
+    # Naming the wires shows whether a transform moves them.
+    tape = tape.copy(measurements=[StateMP(wires=wires)])
+    with qp.QueuingManager.stop_recording():
+        tapes, _ = circuit.compile_pipeline((tape,))
+    if len(tapes) != 1:
+        raise ValueError(
+            f"A transform turns the circuit into {len(tapes)} circuits, so a row has no single "
+            "state. Pass the QNode without that transform."
+        )
+    if [m.wires for m in tapes[0].measurements] != [wires]:
+        raise ValueError(
+            "A transform remaps the circuit's wires, so the order of the amplitudes is ambiguous. "
+            "Pass the QNode without that transform."
+        )
+    return tapes[0].copy(measurements=[StateMP()])
+
+
+def _refuse_ambiguous(tape: QuantumScript, wires: Wires) -> None:
+    for op in tape.operations:
+        refuse_autograd("A gate parameter", op.data)
+        if isinstance(op, MidMeasure | qp.Projector):
+            raise ValueError(
+                "The circuit has a mid-circuit measurement or a postselection, so a row has no "
+                "single state. Replace it with controlled gates."
+            )
+    for measurement in tape.measurements:
+        if isinstance(measurement, DensityMatrixMP) and set(measurement.wires) < set(wires):
+            raise ValueError(
+                "The circuit returns the density_matrix of a subsystem, but qpca_jax would use "
+                "the state of all wires. Return qp.state(), or pass the reduced matrices to "
+                "Ensemble.from_density_matrices."
+            )
+    if tape.batch_size not in (None, 1):
+        raise ValueError(
+            f"A gate got {tape.batch_size} values at once. The circuit must prepare one state "
+            "from one row: check the feature count of X, and index the row, as in qp.RY(x[0], 0)."
+        )

@@ -1,0 +1,133 @@
+"""Trace a QNode once, into a circuit and the values that each row feeds it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pennylane as qp
+from jax.extend.core import Jaxpr
+
+from ..runtime.arrays import Tensor, dagger, float_dtype, inexact, matmul, namespace
+from ..runtime.checks import INPUT_TOLERANCE, require, require_unit
+from .gates import ROW_ANGLES, SHARED_ANGLES, Bank, Banks, Circuit, Gate, Slot
+from .lowering import Lowered, lower
+from .operands import Value, evaluate, gather
+from .tapes import record, wire_order
+
+# The number of axes of a value, by kind. "bits" and "unit" are only checked, never applied.
+VALUE_NDIM = {"angle": 0, "state": 1, "matrix": 2, "bits": 1, "unit": 1}
+
+
+class Untraceable(Exception):
+    """The circuit needs its row as concrete numbers."""
+
+
+def trace(circuit: qp.QNode, rows: Tensor, params: Any) -> tuple[Circuit, Banks]:
+    """Return the gates of a QNode, and their values for every row."""
+    lowered: list[Lowered] = []
+    wires: list[Any] = []
+
+    def gate_values(x: Tensor) -> list[Any]:
+        tape = record(circuit, x, params)
+        wires.extend(wire_order(circuit.device, tape))
+        lowered.extend(lower(tape.operations, {label: i for i, label in enumerate(wires)}))
+        return [_as_operand(gate.value) for gate in lowered if gate.kind]
+
+    row = jax.ShapeDtypeStruct(rows.shape[1:], float_dtype(jnp.iscomplexobj(rows)))
+    try:
+        traced = jax.make_jaxpr(gate_values)(row)
+    except Exception as error:
+        # Tracers fail in many ways. A true mistake shows again when the circuit gets numbers.
+        raise Untraceable(str(error).splitlines()[0] if str(error) else repr(error)) from error
+    jaxpr = traced.jaxpr
+    if any(eq.primitive.name in ("gather", "dynamic_slice") for eq in jaxpr.eqns):
+        _probe_indices(circuit, row, params)
+    kinds = [gate.kind for gate in lowered if gate.kind]
+    outputs = [
+        _before_cast(jaxpr, var) if kind == "bits" else var
+        for kind, var in zip(kinds, jaxpr.outvars, strict=True)
+    ]
+    values = evaluate(jaxpr.replace(outvars=outputs), traced.consts, rows)
+    return assemble(len(wires), lowered, values, len(rows))
+
+
+def _as_operand(value: Any) -> Any:
+    if isinstance(value, jax.Array | float):
+        return value
+    return jnp.asarray(value) if namespace(value) is jnp else np.asarray(value)
+
+
+def _probe_indices(circuit: qp.QNode, row: jax.ShapeDtypeStruct, params: Any) -> None:
+    """Run the circuit on NumPy arrays, which raise on an index that JAX would silently clamp."""
+
+    def placeholder(leaf: Any) -> Any:
+        is_array = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.inexact)
+        return np.full(leaf.shape, 0.5, leaf.dtype) if is_array else leaf
+
+    try:
+        record(circuit, np.full(row.shape, 0.5, row.dtype), jax.tree.map(placeholder, params))
+    except Exception as error:
+        # Any other complaint is about the made-up values.
+        if isinstance(error.__cause__, IndexError):
+            raise
+
+
+def _before_cast(jaxpr: Jaxpr, var: Any) -> Any:
+    """Step back over BasisState's cast to int, which would hide a feature such as 0.5."""
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "convert_element_type" and equation.outvars[0] is var:
+            return equation.invars[0]
+    return var
+
+
+def assemble(
+    n_wires: int, lowered: Sequence[Lowered], values: Sequence[Value], n_rows: int
+) -> tuple[Circuit, Banks]:
+    """Sort the gates' values into checked banks. Both angle banks always exist."""
+    members: dict[Any, list[Value]] = defaultdict(list)
+    gates = []
+    remaining = iter(values)
+    for gate_type, wires, kind, _ in lowered:
+        slot = None
+        if kind:
+            source, positions = next(remaining)
+            shape = positions.shape[positions.ndim - VALUE_NDIM[kind] :]
+            bank = Bank(kind, 0 if kind == "angle" else len(wires), source.per_row)
+            slot = Slot(bank, len(members[bank]))
+            members[bank].append(Value(source, positions.reshape(shape)))
+        if kind not in ("bits", "unit"):
+            gates.append(Gate(gate_type, wires, slot))
+    banks = {SHARED_ANGLES: np.zeros((1, 1)), ROW_ANGLES: np.zeros((n_rows, 1))}
+    banks |= {bank: inexact(gather(group)) for bank, group in members.items()}
+    return Circuit(n_wires, tuple(gates)), _checked(banks)
+
+
+def _checked(banks: Banks) -> Banks:
+    kept = {bank: _check(bank, values) for bank, values in banks.items() if bank.kind != "bits"}
+    for bank, values in banks.items():
+        if bank.kind in ("bits", "unit"):
+            # These values are not used again, so a traced check must hang on some that are.
+            angles = ROW_ANGLES if bank.per_row else SHARED_ANGLES
+            kept[angles] = kept[angles] + 0 * _check(bank, values).real.sum()
+    return {bank: values for bank, values in kept.items() if bank.kind != "unit"}
+
+
+def _check(bank: Bank, values: Tensor) -> Tensor:
+    where = "for {row} of the data" if bank.per_row else "from params or a constant"
+    if bank.kind == "angle":
+        bad = ~namespace(values).isfinite(values)
+        if jnp.iscomplexobj(values):
+            bad, values = bad | (values.imag != 0), values.real
+        return require(values, bad, f"A gate's angle is NaN, infinite or complex {where}.")
+    if bank.kind == "matrix":
+        error = abs(matmul(values, dagger(values)) - np.eye(values.shape[-1]))
+        bad = ~(error <= INPUT_TOLERANCE)
+        return require(values, bad, f"A gate's matrix is not unitary {where}.")
+    if bank.kind == "bits":
+        bad = (values != 0) & (values != 1)
+        return require(values, bad, f"A basis state is not made of 0 and 1 {where}.")
+    fix = "Pass normalize=True to the embedding, and drop rows that are all zero."
+    return require_unit("The amplitudes that the circuit prepares", values, fix)

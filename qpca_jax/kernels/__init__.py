@@ -1,0 +1,1 @@
+"""Kernels between the states of rows, and what is computed from them."""

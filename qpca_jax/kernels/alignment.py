@@ -1,0 +1,107 @@
+"""Kernel-target alignment (Cristianini et al., 2001; centered: Cortes et al., 2012)."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..runtime.arrays import Tensor, inexact, namespace
+from ..runtime.checks import as_array, as_rows, require_choice, require_finite
+from ..runtime.host import localize, to_jax
+
+
+def as_targets(y: Any) -> Tensor:
+    """Return labels or targets as numbers. Text labels become integer codes."""
+    if not isinstance(y, jax.Array) and not any(
+        isinstance(v, jax.Array) for v in jax.tree.leaves(y)
+    ):
+        labels = np.asarray(y)
+        if labels.dtype.kind in "OUS":
+            texts = [isinstance(label, str | bytes) for label in labels.flat]
+            if all(texts):
+                y = np.unique(labels, return_inverse=True)[1]
+            elif any(texts):
+                raise ValueError(f"y has a missing or non-text label in row {texts.index(False)}.")
+    targets = as_rows("y", y)
+    return targets[:, 0] if targets.shape[1:] == (1,) else targets
+
+
+def resolve_task(targets: Tensor, task: str) -> Tensor:
+    """Tell whether the targets are class labels. By default, whole numbers and pairs are."""
+    require_choice("task", task, ("auto", "classification", "regression"))
+    if task == "classification" and targets.ndim > 1:
+        raise ValueError(f"Class labels must have one axis, but y has shape {targets.shape}.")
+    if task != "auto" or targets.ndim > 1:
+        return task == "classification"
+    if not jnp.issubdtype(targets.dtype, jnp.inexact):
+        return True
+    is_pair = ((targets == targets.min()) | (targets == targets.max())).all()
+    return is_pair | (targets == targets.round()).all()
+
+
+def ideal_kernel(targets: Tensor, is_classes: Tensor, balance: bool) -> Tensor:
+    """Return the matrix T that a perfect kernel would be proportional to."""
+    xp = namespace(targets, is_classes)
+
+    def of_classes() -> Tensor:
+        same = targets[:, None] == targets
+        sizes = same.sum(1)
+        # The classes sit at the corners of a simplex, which for two gives the usual +1 and -1.
+        n_classes = xp.maximum((1 / sizes).sum().round(), 2)
+        ideal = xp.where(same, 1, -1 / (n_classes - 1))
+        return ideal / sizes / sizes[:, None] if balance else ideal
+
+    def of_values() -> Tensor:
+        values = inexact(targets).reshape(len(targets), -1)
+        values = values - values[0]
+        values = values - values.mean(0)
+        peak = abs(values).max()
+        values = values / xp.where(peak > 0, peak, 1)
+        return (values[:, None] * values).sum(-1)
+
+    if isinstance(is_classes, jax.Array):
+        return jnp.where(is_classes, of_classes(), of_values())
+    return of_classes() if is_classes else of_values()
+
+
+def _centered(matrix: Tensor) -> Tensor:
+    matrix = matrix - matrix.mean(0)
+    return matrix - matrix.mean(1, keepdims=True)
+
+
+def alignment(kernel: Tensor, ideal: Tensor, centered: bool) -> Tensor:
+    """Return the cosine between two matrices, or 0 if either vanishes."""
+    xp = namespace(kernel, ideal)
+    floors = [(8 * jnp.finfo(kernel.dtype).eps) ** 2 * (m**2).sum() for m in (kernel, ideal)]
+    if centered:
+        kernel, ideal = _centered(kernel), _centered(ideal)
+    first, second = (kernel**2).sum(), (ideal**2).sum()
+    is_defined = (first > floors[0]) & (second > floors[1])
+    cosine = (kernel * ideal).sum() / xp.sqrt(xp.where(is_defined, first * second, 1))
+    return xp.where(is_defined, cosine, 0)
+
+
+def target_alignment(
+    K: Any, y: Any, *, centered: bool = False, balance: bool = False, task: str = "auto"
+) -> Float[Array, ""]:
+    """Return <K, T> / (|K| |T|), where T is the ideal kernel of the targets `y`.
+
+    For C classes, T is 1 within a class and -1 / (C - 1) between classes, however the labels are
+    coded. `balance=True` divides it by both class sizes. For regression, T = t t^T with t the
+    centered targets. `task="auto"` takes text, whole numbers and two-valued targets for classes;
+    pass `task="regression"` for counts. `centered=True` centers both matrices first.
+
+    >>> print(qj.target_alignment(np.eye(2), ["cat", "dog"]).round(4))
+    0.7071
+    """
+    kernel, targets = as_array("K", K), as_targets(y)
+    if kernel.shape != (len(targets),) * 2:
+        raise ValueError(
+            f"K must be the square kernel of the {len(targets)} rows of y, but its shape is "
+            f"{kernel.shape}."
+        )
+    kernel = inexact(require_finite("K", kernel))
+    ideal = ideal_kernel(targets, localize(resolve_task(targets, task)), balance)
+    return to_jax(alignment(kernel, ideal, centered))

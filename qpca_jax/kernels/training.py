@@ -1,0 +1,144 @@
+"""Train a circuit's parameters so that its kernel suits some targets."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pennylane as qp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from ..circuits.tapes import plain_params
+from ..runtime.arrays import Tensor, inexact, is_traced, matmul
+from ..runtime.checks import as_count, as_key, as_rows, require_choice
+from ..runtime.progress import progress_bar
+from ..runtime.summary import show
+from .alignment import alignment, as_targets, ideal_kernel, resolve_task
+from .fidelity import kernel_matrix
+
+if TYPE_CHECKING:
+    import optax
+
+_RIDGE = 0.1
+
+
+class KernelFit(eqx.Module):
+    """The trained `params`, and in `history` the loss of each step's batch before its update."""
+
+    params: Any
+    history: Float[Array, " steps"]
+
+    def __repr__(self) -> str:
+        first, last = show(self.history[..., 0]), show(self.history[..., -1])
+        return f"KernelFit({self.history.shape[-1]} steps, loss {first} -> {last})"
+
+
+def _leave_one_out(kernel: Tensor, ideal: Tensor) -> Tensor:
+    """Return kernel ridge regression's leave-one-out squared error, relative to predicting 0."""
+    inverse = jnp.linalg.inv(kernel + _RIDGE * jnp.eye(len(kernel)))
+    residuals = inverse / inverse.diagonal()[:, None]
+    total = ideal.trace()
+    return (matmul(residuals, ideal) * residuals).sum() / jnp.where(total > 0, total, 1)
+
+
+_LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "alignment": lambda kernel, ideal: -alignment(kernel, ideal, centered=False),
+    "centered_alignment": lambda kernel, ideal: -alignment(kernel, ideal, centered=True),
+    "ridge": _leave_one_out,
+}
+
+
+def _trainable(params: Any) -> tuple[Any, Any]:
+    """Split off the leaves to train: arrays and floats. Plain integers are settings."""
+
+    def convert(leaf: Any) -> Any:
+        is_number = isinstance(leaf, float | np.ndarray | np.floating) or eqx.is_inexact_array(leaf)
+        return jnp.asarray(inexact(jnp.asarray(leaf))) if is_number else leaf
+
+    trained, fixed = eqx.partition(
+        jax.tree.map(convert, plain_params(params)), eqx.is_inexact_array
+    )
+    if not jax.tree.leaves(trained):
+        raise ValueError("params has nothing to train. Give floats or arrays, as in np.zeros(3).")
+    return trained, fixed
+
+
+def train_kernel(
+    circuit: qp.QNode,
+    X: Any,
+    y: Any,
+    *,
+    params: Any,
+    optimizer: "optax.GradientTransformation | None" = None,
+    steps: int = 100,
+    batch_size: int | None = 256,
+    loss: str | Callable[[Tensor, Tensor], Tensor] = "centered_alignment",
+    balance: bool = False,
+    task: str = "auto",
+    kernel: Callable[..., Tensor] = kernel_matrix,
+    progress: bool = False,
+    key: PRNGKeyArray | int = 0,
+) -> KernelFit:
+    """Minimize a loss of the kernel of `circuit(x, params)` with an optax optimizer.
+
+    `loss` is "centered_alignment" or "alignment" (both negated), "ridge" (the leave-one-out error
+    of kernel ridge regression), or a function `loss(K, y)`. Each step draws `batch_size` rows, or
+    all of them for None. `optimizer` defaults to `optax.adam(0.05)`. `kernel` may also be
+    `projected_kernel_matrix`. `balance` and `task` are as in `target_alignment`.
+
+    >>> @qp.qnode(qp.device("qpca.jax", wires=1))
+    ... def circuit(x, scale):
+    ...     qp.RY(scale * x[0], wires=0)
+    >>> fit = qj.train_kernel(circuit, [[0], [1]], [0, 1], params=2.0, loss="alignment")
+    >>> print(fit.params.round(1))
+    3.1
+    """
+    import optax
+
+    rows, targets = inexact(as_rows("X", X)), as_targets(y)
+    if len(targets) != len(rows):
+        raise ValueError(f"X has {len(rows)} rows, but y has {len(targets)}.")
+    steps, key = as_count("steps", steps), as_key(key)
+    size = len(rows) if batch_size is None else as_count("batch_size", batch_size, least=2)
+    is_classes = resolve_task(targets, task)
+    if not callable(loss):
+        require_choice("loss", loss, tuple(_LOSSES))
+    method = optax.with_extra_args_support(optimizer or optax.adam(0.05))
+    trained, fixed = _trainable(params)
+    if not is_traced(rows, trained):
+        # Outside the compiled loop, a mistake in the circuit gets its plain error.
+        kernel(circuit, rows[:1], params=eqx.combine(trained, fixed))
+
+    def step(carry: Any, key: PRNGKeyArray, rows: Tensor, targets: Tensor) -> tuple[Any, Tensor]:
+        trained, state = carry
+        if size < len(rows):
+            chosen = jax.random.choice(key, len(rows), (size,), replace=False)
+            rows, targets = jnp.asarray(rows)[chosen], jnp.asarray(targets)[chosen]
+
+        def objective(trained: Any) -> Tensor:
+            matrix = kernel(circuit, rows, params=eqx.combine(trained, fixed))
+            if callable(loss):
+                return loss(matrix, targets)
+            return _LOSSES[loss](matrix, ideal_kernel(targets, is_classes, balance))
+
+        value, gradient = jax.value_and_grad(objective)(trained)
+        gradient = jax.tree.map(jnp.conj, gradient)
+        updates, state = method.update(
+            gradient, state, trained, value=value, grad=gradient, value_fn=objective
+        )
+        return (optax.apply_updates(trained, updates), state), value
+
+    carry, history = (trained, method.init(trained)), []
+    data = jnp.asarray(rows), jnp.asarray(targets)
+    compiled = jax.jit(lambda carry, i, *data: step(carry, jax.random.fold_in(key, i), *data))
+    with progress_bar(steps, "train_kernel", progress) as bar:
+        for i in range(steps):
+            carry, value = compiled(carry, i, *data)
+            history.append(value)
+            if progress and not is_traced(value):
+                bar.set_postfix(loss=float(value), refresh=False)
+            bar.update()
+    values = jnp.stack(history) if is_traced(history) else jnp.asarray(np.array(history))
+    return KernelFit(eqx.combine(carry[0], fixed), values)

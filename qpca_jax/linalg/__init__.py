@@ -1,0 +1,1 @@
+"""Hermitian products and leading eigenpairs, with derivatives that stay finite."""

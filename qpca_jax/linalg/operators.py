@@ -1,0 +1,137 @@
+"""Positive semidefinite operators, held as a matrix or as the rows that they are made of."""
+
+from collections.abc import Iterator
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+import scipy.linalg
+
+from ..runtime.arrays import Tensor, inexact, matmul, namespace, pad_to, spans
+from ..runtime.sharding import mesh_of
+from .products import inner_products, sum_of_outer_products
+
+# Rows are converted to double precision in blocks that stay in the cache for their product.
+_BLOCK_ENTRIES = 2**20
+
+
+def _largest(matrix: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """Return the k largest eigenvalues of a Hermitian matrix, and their vectors as rows."""
+    size = len(matrix)
+    if namespace(matrix) is not np:
+        values, vectors = jnp.linalg.eigh(matrix)
+    elif 4 * k > size:
+        values, vectors = scipy.linalg.eigh(matrix, driver="evd", check_finite=False)
+    else:
+        subset = (size - k, size - 1)
+        values, vectors = scipy.linalg.eigh(matrix, subset_by_index=subset, check_finite=False)
+        if len(values) < k:  # LAPACK's bisection can lose eigenvalues in a large cluster.
+            values, vectors = scipy.linalg.eigh(matrix, driver="evd", check_finite=False)
+    return values[::-1][:k], vectors.T[::-1][:k]
+
+
+class Dense(eqx.Module):
+    """An operator given by its matrix."""
+
+    entries: Tensor
+
+    @property
+    def width(self) -> int:
+        return len(self.entries)
+
+    @property
+    def max_rank(self) -> int:
+        return self.width
+
+    def matrix(self) -> Tensor:
+        return inexact(self.entries)
+
+    def mean(self) -> Tensor:
+        return namespace(self.entries).zeros(self.width, self.entries.dtype)
+
+    def centered(self) -> "Dense":
+        return self
+
+    def apply(self, vectors: Tensor) -> Tensor:
+        """Apply the operator to each row of `vectors`."""
+        return matmul(vectors, self.entries.T)
+
+    def largest(self, k: int) -> tuple[Tensor, Tensor]:
+        return _largest(self.matrix(), k)
+
+
+class Mixture(eqx.Module):
+    """The sum of weights[i] |v_i><v_i|, where v_i = scales[i] rows[i] - origin.
+
+    The scales let small integers such as pixels be stored as they came.
+    """
+
+    rows: Tensor
+    weights: Tensor
+    scales: Tensor = None
+    origin: Tensor = None
+
+    @property
+    def width(self) -> int:
+        return self.rows.shape[1]
+
+    @property
+    def max_rank(self) -> int:
+        return min(self.rows.shape)
+
+    def vectors(self) -> Tensor:
+        """Return every v_i."""
+        rows = inexact(self.rows)
+        rows = rows if self.scales is None else rows * self.scales[:, None]
+        return rows if self.origin is None else rows - self.origin
+
+    def _blocks(self) -> Iterator[np.ndarray]:
+        """Yield the rows sqrt(weights[i]) v_i of NumPy fields, through one reused buffer."""
+        roots = np.sqrt(inexact(self.weights))[:, None]
+        factors = roots if self.scales is None else roots * self.scales[:, None]
+        size = min(len(roots), max(256, _BLOCK_ENTRIES // self.width))
+        buffer = np.empty((size, self.width), np.promote_types(self.rows.dtype, float))
+        for span in spans(len(roots), size):
+            block = buffer[: span.stop - span.start]
+            np.copyto(block, self.rows[span])
+            block *= factors[span]
+            if self.origin is not None:
+                block -= roots[span] * self.origin
+            yield block
+
+    def matrix(self) -> Tensor:
+        if namespace(self) is np:
+            return sum_of_outer_products(self._blocks())
+        vectors = self.vectors()
+        product = matmul(vectors.T * self.weights, vectors.conj())
+        return (product + product.T.conj()) / 2
+
+    def mean(self) -> Tensor:
+        """Return the weighted mean of the rows, scaled but not shifted."""
+        weights = inexact(self.weights if self.scales is None else self.weights * self.scales)
+        if namespace(self) is np:
+            return np.einsum("i,ij->j", weights, self.rows)  # It converts rows piece by piece.
+        return matmul(weights, inexact(self.rows))
+
+    def centered(self) -> "Mixture":
+        return Mixture(self.rows, self.weights, self.scales, self.mean())
+
+    def apply(self, vectors: Tensor) -> Tensor:
+        """Apply the operator to each row of `vectors`."""
+        own = self.vectors()
+        return matmul(matmul(vectors, own.conj().T) * self.weights, own)
+
+    def largest(self, k: int) -> tuple[Tensor, Tensor]:
+        """Return the k largest eigenpairs, from the smaller of the two Gram matrices."""
+        n = len(self.rows)
+        if n >= self.width or (mesh_of(self) is not None and 2 * n >= self.width):
+            return _largest(self.matrix(), k)
+        vectors, xp = self.vectors(), namespace(self)
+        roots = xp.sqrt(inexact(self.weights))
+        values, mixing = _largest(inner_products(vectors) * roots * roots[:, None], min(k, n))
+        columns = pad_to(matmul(mixing * roots, vectors).T, k)
+        # QR scales the vectors, and continues them orthonormally past the rank.
+        return pad_to(values, k), xp.linalg.qr(columns)[0].T
+
+
+Operator = Dense | Mixture

@@ -1,0 +1,1 @@
+"""Ensembles of states and their principal components."""

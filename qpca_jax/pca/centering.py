@@ -1,0 +1,109 @@
+"""How well rho stands in for the covariance Q (Gordon et al., Propositions 3, 4 and 7)."""
+
+import equinox as eqx
+from jaxtyping import Array, Float
+
+from ..runtime.arrays import Tensor, abs2, is_traced, matmul, namespace, pad_to, squared_norms
+from ..runtime.checks import as_count
+from ..runtime.host import localize, to_jax
+from .components import principal_components
+from .ensemble import Ensemble, require_ensemble
+
+_GOOD_SHARE = 0.99
+
+
+class CenteringReport(eqx.Module):
+    """The top k eigenpairs (r_j, R_j) of rho beside the top k (q_j, Q_j) of Q. Print it.
+
+    Attributes:
+        mean_weight: |mu|^2, the whole difference between the two matrices.
+        rho_values: r_j.
+        covariance_values: q_j.
+        lower_bounds: max(r_(j+1), r_j - |mu|^2) <= q_j, known from rho alone. Also q_j <= r_j.
+        rho_vector_errors: |Q x - <x|Q|x> x|^2 for x = R_j.
+        covariance_vector_errors: |rho x - <x|rho|x> x|^2 for x = Q_j.
+        mean_overlaps: |<v|R_j>|^2, where v is the direction of the mean.
+        overlaps: |<R_j|Q_j>|^2.
+        shifted_overlaps: |<R_(j+1)|Q_j>|^2, for when R_1 is just the mean.
+        variance_kept: the variance along R_1 to R_k, as a share of that along Q_1 to Q_k.
+        shifted_variance_kept: the same for R_2 to R_(k+1).
+    """
+
+    mean_weight: Float[Array, ""]
+    rho_values: Float[Array, " k"]
+    covariance_values: Float[Array, " k"]
+    lower_bounds: Float[Array, " k"]
+    rho_vector_errors: Float[Array, " k"]
+    covariance_vector_errors: Float[Array, " k"]
+    mean_overlaps: Float[Array, " k"]
+    overlaps: Float[Array, " k"]
+    shifted_overlaps: Float[Array, " k"]
+    variance_kept: Float[Array, ""]
+    shifted_variance_kept: Float[Array, ""]
+
+    @property
+    def upper_bounds(self) -> Float[Array, " k"]:
+        """r_j >= q_j."""
+        return self.rho_values
+
+    @property
+    def verdict(self) -> str:
+        """Say whether rho's components keep 99% of the variance that Q's do."""
+        direct, shifted = float(self.variance_kept), float(self.shifted_variance_kept)
+        if max(direct, shifted) < _GOOD_SHARE:
+            advice = "rho is a poor stand-in for Q: center the data, or use center=True"
+        elif direct >= shifted:
+            advice = "rho is a good stand-in for Q"
+        else:
+            advice = "rho is a good stand-in for Q once its first component, the mean, is dropped"
+        return f"{advice}. Its components keep {max(direct, shifted):.2%} of the variance of Q's."
+
+    def __repr__(self) -> str:
+        if is_traced(self) or self.rho_values.ndim != 1:
+            return eqx.tree_pformat(self)
+        columns = {
+            "r_j": self.rho_values,
+            "q_j": self.covariance_values,
+            "q_j at least": self.lower_bounds,
+            "error of R_j": self.rho_vector_errors,
+            "<R_j|Q_j>^2": self.overlaps,
+            "<R_j+1|Q_j>^2": self.shifted_overlaps,
+        }
+        lines = ["  j" + "".join(f"{name:>15}" for name in columns)]
+        for j, row in enumerate(zip(*localize(list(columns.values())), strict=True), 1):
+            lines.append(f"{j:3}" + "".join(f"{value:15.4g}" for value in row))
+        return "\n".join([f"|mu|^2 = {float(self.mean_weight):.4g}", *lines, self.verdict])
+
+
+def centering_report(ensemble: Ensemble, k: int) -> CenteringReport:
+    """Compare the top k components of rho, which a device can prepare, with those of Q.
+
+    >>> ensemble = qj.Ensemble.from_data([[1, 0], [-1, 0], [1, 1], [-1, -1]])
+    >>> qj.centering_report(ensemble, 1).verdict
+    "rho is a good stand-in for Q. Its components keep 100.00% of the variance of Q's."
+    """
+    require_ensemble(ensemble)
+    size = 2**ensemble.n_qubits
+    k = as_count("k", k, most=size)
+    rho = localize(principal_components(ensemble, min(k + 1, size)))
+    covariance = localize(principal_components(ensemble, k, center=True))
+    r, R = pad_to(rho.values, k + 1), pad_to(rho.vectors, k + 1, size)
+    q, Q, mean = covariance.values, covariance.vectors, covariance.origin
+    xp, weight = namespace(r), squared_norms(mean)
+
+    def share(part: Tensor, whole: Tensor, if_empty: float) -> Tensor:
+        return xp.where(whole > 0, part / xp.where(whole > 0, whole, 1), if_empty)
+
+    along_rho, along_covariance = (abs2(matmul(v, mean.conj())) for v in (R, Q))
+    variances = r - along_rho
+    fields = (
+        weight,
+        r[:k],
+        q,
+        xp.maximum(r[1:], r[:k] - weight),
+        *(a[:k] * xp.maximum(weight - a[:k], 0) for a in (along_rho, along_covariance)),
+        share(along_rho[:k], weight, 0),
+        *(abs2((v.conj() * Q).sum(1)) for v in (R[:k], R[1:])),
+        *(share(v.sum(), q.sum(), 1) for v in (variances[:k], variances[1:])),
+    )
+    return CenteringReport(*to_jax(fields))

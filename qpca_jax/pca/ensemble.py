@@ -1,0 +1,143 @@
+"""Ensembles of quantum states (Gordon, Cerezo, Cincio and Coles, 2022)."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import pennylane as qp
+from jaxtyping import Array, Float, Inexact
+
+from ..circuits.routes import bind
+from ..linalg.operators import Dense, Mixture, Operator
+from ..runtime.arrays import Tensor, dagger, inexact, matmul, namespace, pad_to
+from ..runtime.checks import as_rows, require_choice, require_unit
+from ..runtime.host import localize, owned_copy, prefer_host, to_jax
+from ..runtime.memory import require_memory
+from .encoding import covariance_encoding, density_matrices, probabilities, unit_encoding
+
+
+class Ensemble(eqx.Module):
+    """States psi_i with probabilities p_i, whose average is rho = sum_i p_i |psi_i><psi_i|.
+
+    `states` has one unit vector per row; a width that is not a power of two is padded with
+    zeros. `weights` are non-negative and are rescaled to sum to 1.
+
+    >>> print(qj.Ensemble([[1, 0], [0, 1]], weights=[3, 1]).density_matrix())
+    [[0.75 0.  ]
+     [0.   0.25]]
+    """
+
+    operator: Operator
+
+    def __init__(self, states: Any, weights: Any = None) -> None:
+        if not isinstance(states, Dense | Mixture):
+            fix = "Normalize them, or use Ensemble.from_data."
+            rows = require_unit("states", inexact(as_rows("states", states, ndim=2)), fix)
+            states = Mixture(owned_copy(rows), probabilities(weights, len(rows)))
+        self.operator = to_jax(states)
+
+    @classmethod
+    def from_data(cls, X: Any, *, weights: Any = None, encoding: str = "unit") -> "Ensemble":
+        """Amplitude-encode the rows of `X`, of any width.
+
+        `encoding="unit"` scales each row to length 1. `encoding="covariance"` centers the columns
+        and weights each row by its squared length, so that rho is the covariance matrix of `X`
+        over its trace.
+        """
+        require_choice("encoding", encoding, ("unit", "covariance"))
+        rows = as_rows("X", X, ndim=2)
+        encode = unit_encoding if encoding == "unit" else covariance_encoding
+        return cls(encode(rows, probabilities(weights, len(rows))))
+
+    @classmethod
+    def from_circuit(
+        cls, circuit: qp.QNode, X: Any, *, params: Any = None, weights: Any = None
+    ) -> "Ensemble":
+        """Take the state that `circuit` prepares for each row of `X`, pure or mixed."""
+        rows = as_rows("X", X)
+        weights = probabilities(weights, len(rows))
+        batch = bind(circuit, rows, params)
+        states = localize(batch.states())
+        return cls(_average(states, weights) if batch.is_mixed else Mixture(states, weights))
+
+    @classmethod
+    def from_density_matrices(cls, rhos: Any, *, weights: Any = None) -> "Ensemble":
+        """Average mixed states. Their phases are arbitrary, so the mean is 0 and Q = rho."""
+        rhos = density_matrices(rhos)
+        return cls(_average(rhos, probabilities(weights, len(rhos))))
+
+    @property
+    def n_features(self) -> int:
+        """The width of the states before padding."""
+        return self.operator.width
+
+    @property
+    def n_qubits(self) -> int:
+        """The number of qubits w that hold a state."""
+        return max(1, (self.n_features - 1).bit_length())
+
+    def _pure(self) -> Mixture:
+        if isinstance(self.operator, Dense):
+            raise ValueError("A mixed ensemble keeps only its average. Use density_matrix().")
+        return self.operator
+
+    @property
+    def states(self) -> Inexact[Array, "n d"]:
+        """The states of a pure ensemble, padded to 2**w."""
+        return to_jax(pad_to(localize(self._pure()).vectors(), 2**self.n_qubits))
+
+    @property
+    def weights(self) -> Float[Array, " n"]:
+        """The probabilities of a pure ensemble's states."""
+        return self._pure().weights
+
+    def _matrix(self, what: str, center: bool) -> Tensor:
+        size = 2**self.n_qubits
+        dtype = jnp.result_type(float, *(leaf.dtype for leaf in jax.tree.leaves(self)))
+        fix = "principal_components does not need it."
+        require_memory(what, (size, size), dtype, fix)
+
+        def matrix(operator: Operator) -> Tensor:
+            return pad_to((operator.centered() if center else operator).matrix(), size, size)
+
+        return to_jax(prefer_host(matrix, self.operator))
+
+    def density_matrix(self) -> Inexact[Array, "d d"]:
+        """Return rho = sum_i p_i |psi_i><psi_i|."""
+        return self._matrix("The density matrix", center=False)
+
+    def covariance(self) -> Inexact[Array, "d d"]:
+        """Return Q = sum_i p_i |psi_i - mu><psi_i - mu| = rho - |mu><mu|."""
+        return self._matrix("The covariance matrix", center=True)
+
+    def mean(self) -> Inexact[Array, " d"]:
+        """Return mu = sum_i p_i psi_i."""
+        return to_jax(pad_to(localize(self.operator).mean(), 2**self.n_qubits))
+
+    def symmetrized(self) -> "Ensemble":
+        """Return the ensemble of +psi_i and -psi_i, whose mean is 0 and whose covariance is rho."""
+        if isinstance(self.operator, Dense):
+            return self
+        mixture = localize(self.operator)
+        xp, states = namespace(mixture), mixture.vectors()
+        return Ensemble(Mixture(xp.concatenate([states, -states]), xp.tile(mixture.weights / 2, 2)))
+
+    def __repr__(self) -> str:
+        is_mixed = isinstance(self.operator, Dense)
+        content = "mixed states" if is_mixed else f"{len(self.weights)} pure states"
+        return f"Ensemble({content} on {self.n_qubits} qubits)"
+
+
+def require_ensemble(ensemble: Any) -> None:
+    """Check that an argument is an `Ensemble`."""
+    if not isinstance(ensemble, Ensemble):
+        raise ValueError(
+            f"ensemble must be an Ensemble, not a {type(ensemble).__name__}. Build one with "
+            "Ensemble.from_data(X) or Ensemble.from_circuit(circuit, X)."
+        )
+
+
+def _average(rhos: Tensor, weights: Tensor) -> Dense:
+    rho = matmul(weights, rhos.reshape(len(rhos), -1)).reshape(rhos.shape[1:])
+    return Dense((rho + dagger(rho)) / 2)

@@ -1,0 +1,74 @@
+"""Helpers that let one copy of the arithmetic run on both NumPy and JAX arrays."""
+
+from typing import Any
+
+import jax
+import jax.core
+import jax.numpy as jnp
+import numpy as np
+
+# A NumPy or a JAX array. The type checker cannot follow their union through arithmetic.
+Tensor = Any
+
+
+def namespace(*trees: Any) -> Any:
+    """Return `jax.numpy` if any leaf is a JAX array, and `numpy` otherwise."""
+    return jnp if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def is_traced(*trees: Any) -> bool:
+    """Tell whether any leaf is being traced by `jit`, `vmap` or `grad`."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def float_dtype(is_complex: bool = False) -> np.dtype:
+    """Return the real or complex dtype that JAX's x64 flag selects."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(complex if is_complex else float))
+
+
+def tolerance() -> float:
+    """Return the relative error above which a value is wrong, not rounded."""
+    return float(np.finfo(float_dtype()).eps) ** 0.5
+
+
+def inexact(array: Tensor) -> Tensor:
+    """Convert to floating point: double on the host, the working precision in JAX."""
+    return array.astype(complex if jnp.iscomplexobj(array) else float, copy=False)
+
+
+def matmul(left: Tensor, right: Tensor) -> Tensor:
+    """Multiply matrices at full precision, which is not the default on a GPU."""
+    if namespace(left, right) is np:
+        return left @ right
+    return jnp.matmul(left, right, precision="highest")
+
+
+def abs2(array: Tensor) -> Tensor:
+    """Return |array|^2, in a form whose derivative exists at zero."""
+    return array.real**2 + array.imag**2 if jnp.iscomplexobj(array) else array**2
+
+
+def squared_norms(rows: Tensor) -> Tensor:
+    """Return the squared length of each row."""
+    if namespace(rows) is np:
+        return np.vecdot(rows, rows).real
+    return abs2(rows).sum(-1)
+
+
+def dagger(matrices: Tensor) -> Tensor:
+    """Return the conjugate transpose over the last two axes."""
+    return matrices.swapaxes(-1, -2).conj()
+
+
+def pad_to(array: Tensor, *sizes: int) -> Tensor:
+    """Append zeros until the last axes have the given sizes."""
+    shape = (*array.shape[: array.ndim - len(sizes)], *sizes)
+    if shape == array.shape:
+        return array
+    widths = [(0, new - old) for new, old in zip(shape, array.shape, strict=True)]
+    return namespace(array).pad(array, widths)
+
+
+def spans(length: int, size: int) -> list[slice]:
+    """Cut `range(length)` into slices of at most `size`."""
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]

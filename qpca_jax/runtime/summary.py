@@ -1,0 +1,14 @@
+"""Format arrays for the summaries that results print."""
+
+import jax
+import numpy as np
+
+from .arrays import Tensor, is_traced
+
+
+def show(array: Tensor) -> str:
+    """Return an array on one short line, or its type while it is being traced."""
+    if is_traced(array):
+        return str(jax.typeof(array))
+    formatter = {"float_kind": "{:.6g}".format}
+    return np.array2string(np.asarray(array), formatter=formatter, threshold=8)  # pyright: ignore
