@@ -1,7 +1,6 @@
 """Run a program on Lightning, a cache-sized chunk of rows at a time, forward and in reverse."""
 
 from collections.abc import Iterator, Sequence
-from functools import cache
 
 import numpy as np
 
@@ -9,11 +8,13 @@ from ..runtime.arrays import dagger, inexact, spans
 from .fusion import Step
 from .gates import ROW_ANGLES, Bank, Banks
 from .lightning import NATIVE_GATES, Call, Register
-from .program import Program, reorder
+from .program import Program, partial_traces, reorder
 
 _CHUNK_AMPLITUDES = 2**15
 _BLOCK_COEFFICIENTS = 2**17
 _CACHED_AMPLITUDES = 2**20
+# Up to this width, a gate on one row takes less time than the call that asks Lightning for it.
+_NUMPY_WIRES = 7
 
 
 def take_rows(banks: Banks, rows: slice | np.ndarray) -> Banks:
@@ -36,16 +37,17 @@ def _to_front(states: np.ndarray, wires: Sequence[int]) -> tuple[np.ndarray, lis
     return reorder(states, order).reshape(len(states), 2 ** len(wires), -1), order
 
 
-@cache
-def _partial_traces(n_wires: int) -> np.ndarray:
-    """Return the matrix that takes a flat operator on n wires to its n one-wire reductions."""
-    units = np.eye(4).reshape(4, 2, 2)
-    columns = [
-        np.kron(np.kron(np.eye(2**i), unit), np.eye(2 ** (n_wires - 1 - i))).ravel()
-        for i in range(n_wires)
-        for unit in units
-    ]
-    return np.array(columns, complex).T
+def _apply_across_rows(states: np.ndarray, step: Step, matrices: np.ndarray) -> None:
+    """Apply each row's one-qubit gates in place, with the rows as NumPy's inner loop."""
+    n_rows = len(states)
+    source, entries = states.T.copy(), matrices.transpose(1, 3, 2, 0).copy()[:, :, :, None]
+    result, term = np.empty_like(source), np.empty_like(source)
+    for wire, (first, second) in zip(step.wires, entries, strict=True):
+        halves, total, part = (a.reshape(2**wire, 2, -1, n_rows) for a in (source, result, term))
+        np.multiply(halves[:, :1], first, out=total)
+        total += np.multiply(halves[:, 1:], second, out=part)
+        source, result = result, source
+    states[...] = source.T
 
 
 class _Sweep:
@@ -55,6 +57,7 @@ class _Sweep:
         self.program = program
         self._all_operands = {bank: inexact(values) for bank, values in operands.items()}
         self._vectors: dict[Step, np.ndarray] = {}
+        self._shared_calls: dict[Step, list[Call]] = {}
         self._registers: dict[tuple[str, int], Register] = {}
         self.operands: Banks = {}
         self.coefficients: Banks = {}
@@ -80,6 +83,16 @@ class _Sweep:
             self._registers[name, n_rows] = Register(n_rows, self.program.n_wires)
         return self._registers[name, n_rows]
 
+    def run(
+        self, start: list[np.ndarray], steps: list[Step], n_rows: int, home: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Apply steps to the product of the `start` factors."""
+        register = self.register("state", n_rows)
+        register.load(*start, home=home)
+        for step in steps:
+            self.apply(step, register)
+        return register.array()
+
     def apply(self, step: Step, *registers: Register, inverse: bool = False) -> None:
         """Apply a step, or undo it, in whichever of Lightning and NumPy is faster for it."""
         if step.kind == "phase" and not self._runs_natively(step):
@@ -94,8 +107,14 @@ class _Sweep:
                 front, order = _to_front(states, step.wires)
                 product = (dagger(matrix) if inverse else matrix) @ front
                 states[...] = reorder(product.reshape(states.shape), np.argsort(order).tolist())
+        elif step.kind == "local" and step.per_row and self.program.n_wires <= _NUMPY_WIRES:
+            matrices = self.program.select(step, self.coefficients)
+            for register in registers:
+                _apply_across_rows(register.array(), step, dagger(matrices) if inverse else matrices)
         else:
-            calls = self._calls(step)
+            calls = self._shared_calls.get(step) or self._calls(step)
+            if not step.per_row:
+                self._shared_calls[step] = calls
             for register in registers:
                 register.apply(calls, inverse=inverse)
 
@@ -131,7 +150,7 @@ class _Sweep:
         if step in self._vectors:
             return self._vectors[step]
         coefficients = self.program.select(step, self.coefficients)[:, 0]
-        vector = self.program.phase_basis.vector(coefficients, real=False)
+        vector = self.program.phase_basis.vector(coefficients)
         if not step.per_row and len(self._vectors) < max(4, _CACHED_AMPLITUDES // vector.size):
             self._vectors[step] = vector
         return vector
@@ -154,7 +173,7 @@ class _Sweep:
             groups = spans(len(step.wires), 3 if self.program.n_wires < 10 else 4)
             blocks = [environment(step.wires[group]) for group in groups]
             traced = [
-                b.reshape(len(b), -1) @ _partial_traces(b.shape[1].bit_length() - 1) for b in blocks
+                b.reshape(len(b), -1) @ partial_traces(b.shape[1].bit_length() - 1) for b in blocks
             ]
             reduced = np.concatenate(traced, axis=1).reshape(-1, len(step.wires), 2, 2)
         return reduced @ self.program.select(step, self.coefficients).conj()
@@ -166,27 +185,17 @@ def simulate(program: Program, out: np.ndarray, operands: Banks) -> None:
     steps, common = program.steps, None
     starts_alike = not program.start.per_row and not any(gate.per_row for gate in program.prepared)
     for rows in sweep.chunks():
-        start = program.start_state(sweep.coefficients) if common is None else common
+        start = common or program.start_factors(sweep.coefficients)
         if common is None and starts_alike:
             # What comes before the first data-dependent step is run once, for all rows.
             n_common = next((i for i, step in enumerate(steps) if step.per_row), len(steps))
-            start = common = _run(sweep, steps[:n_common], start, 1, None).copy()
+            start = common = [sweep.run(start, steps[:n_common], 1).copy()]
             steps = steps[n_common:]
         target = out[rows]
         home = target if out.dtype == complex else None
-        result = _run(sweep, steps, start, len(target), home) if steps else start
+        result = sweep.run(start, steps, len(target), home) if steps or start[1:] else start[0]
         if result is not target:
             target[...] = result if out.dtype.kind == "c" else result.real
-
-
-def _run(
-    sweep: _Sweep, steps: list[Step], start: np.ndarray, n_rows: int, home: np.ndarray | None
-) -> np.ndarray:
-    register = sweep.register("state", n_rows)
-    register.load(start, home)
-    for step in steps:
-        sweep.apply(step, register)
-    return register.array()
 
 
 def reverse(

@@ -1,8 +1,8 @@
 """Run a program on all rows at once in pure JAX, as one loop over its passes.
 
-States are real arrays with axes (row, amplitude, part). The last axis holds the real and
-imaginary parts, or only the first for a real circuit: XLA multiplies real matrices several times
-faster than complex ones.
+States are real arrays with axes (part, amplitude, row). The parts are the real and the imaginary
+one, or only the first for a real circuit: XLA multiplies real matrices several times faster than
+complex ones. With the rows last, reordering amplitudes copies long runs of memory.
 """
 
 from functools import partial
@@ -10,84 +10,135 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from ..runtime.arrays import Tensor, matmul
+from ..runtime.arrays import Tensor, dagger, matmul
 from .gates import ROW_ANGLES, Banks
-from .program import Program, kron
+from .program import Program, kron, partial_traces, times
 from .schedule import Kind, gather_indices, schedule_of
+
+_TIMES_I = np.array([[0.0, -1.0], [1.0, 0.0]])
 
 
 def _to_parts(states: Tensor, real: bool) -> Tensor:
-    return states.real[..., None] if real else jnp.stack([states.real, states.imag], axis=-1)
+    return states.real.T[None] if real else jnp.stack([states.real.T, states.imag.T])
 
 
 def _from_parts(parts: Tensor) -> Tensor:
-    return parts[..., 0] if parts.shape[-1] == 1 else jax.lax.complex(parts[..., 0], parts[..., 1])
+    return parts[0].T if len(parts) == 1 else jax.lax.complex(parts[0].T, parts[1].T)
 
 
-def _real_matrix(kind: Kind, real: bool, data: Tensor) -> Tensor:
-    """Return M, such that `parts @ M` applies the pass's gates to the last wires."""
-    matrix = (kron(data) if kind.form == "kron" else data).swapaxes(1, 2)
-    if not real:
-        size = matrix.shape[-1]
-        matrix = _to_parts(jnp.stack([matrix, 1j * matrix], axis=2), False)
-        matrix = matrix.reshape(-1, 2 * size, 2 * size)
-    return matrix
+def _real_form(matrix: Tensor, real: bool) -> Tensor:
+    """Return the real matrices that act on (part, amplitude) as these do on amplitudes."""
+    if real:
+        return matrix
+    pairs = ((matrix.real, np.eye(2)), (matrix.imag, _TIMES_I))
+    blocks = sum(part[..., None, :, None, :] * unit[:, None, :, None] for part, unit in pairs)
+    return jnp.reshape(blocks, (*matrix.shape[:-2], *[2 * matrix.shape[-1]] * 2))
+
+
+def _matrix(kind: Kind, data: Tensor, real: bool) -> Tensor:
+    return _real_form(kron(data), real) if kind.form == "kron" else data
 
 
 def _blocks(parts: Tensor, matrix: Tensor) -> Tensor:
-    """View states as one tall matrix for each of the given matrices."""
-    return parts.reshape(len(matrix), -1, matrix.shape[-1])
+    """View states as what `matrix` multiplies: one wide matrix, or one for each row."""
+    if matrix.ndim == 2:
+        return parts.reshape(len(matrix), -1)
+    return parts.reshape(-1, len(matrix)).T.reshape(*matrix.shape[:2], -1)
 
 
-def _rotate(parts: Tensor, vector: Tensor) -> Tensor:
-    if parts.shape[-1] == 1:
-        return parts * vector[..., None]
-    return _to_parts(_from_parts(parts) * vector, False)
+def _unblocked(blocks: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return (blocks if blocks.ndim == 2 else blocks.reshape(len(blocks), -1).T).reshape(shape)
+
+
+def _phases(program: Program, data: Tensor, real: bool) -> list[Tensor]:
+    """Return the factors of the phase vectors, each as parts with the rows last."""
+    angles = [jnp.moveaxis(angle, 0, -1) for angle in program.phase_basis.angles(data)]
+    return [(jnp.cos(a),) if real else (jnp.cos(a), jnp.sin(a)) for a in angles]
+
+
+def _rotate(parts: Tensor, factors: list[Any], shape: tuple[int, ...], sign: int) -> Tensor:
+    split = parts.reshape(len(parts), *shape, -1)
+    if len(parts) == 1:
+        for (cosine,) in factors:
+            split = split * cosine
+        return split.reshape(parts.shape)
+    cosine, sine = factors[0]
+    for c, s in factors[1:]:
+        cosine, sine = cosine * c - sine * s, cosine * s + sine * c
+    turned = split[::-1] * (sign * np.array([-1.0, 1.0])).reshape(2, 1, 1, 1, 1)
+    return (split * cosine + turned * sine).reshape(parts.shape)
 
 
 def _gather(parts: Tensor, table: Tensor) -> Tensor:
-    indices = gather_indices(table, parts.shape[1].bit_length() - 1)
-    return parts.at[:, indices].get(
-        unique_indices=True, mode="promise_in_bounds", wrap_negative_indices=False
-    )
+    size = parts.shape[1]
+    indices = gather_indices(table, size.bit_length() - 1) + size * np.arange(len(parts))[:, None]
+    flat = parts.reshape(-1, parts.shape[2]).at[indices.reshape(-1)]
+    options: Any = dict(unique_indices=True, mode="promise_in_bounds", wrap_negative_indices=False)
+    return flat.get(**options).reshape(parts.shape)
 
 
 def _apply(program: Program, kind: Kind, parts: Tensor, data: Tensor) -> Tensor:
-    real = parts.shape[-1] == 1
+    real = len(parts) == 1
     if kind.form == "phase":
-        return _rotate(parts, program.phase_basis.vector(data, real=real))
-    matrix = _real_matrix(kind, real, data)
-    return matmul(_blocks(parts, matrix), matrix).reshape(parts.shape)
+        return _rotate(parts, _phases(program, data, real), program.phase_basis.shape, 1)
+    matrix = _matrix(kind, data, real)
+    return _unblocked(matmul(matrix, _blocks(parts, matrix)), parts.shape)
 
 
 def _undo(
     program: Program, kind: Kind, parts: Tensor, adjoint: Tensor, data: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Return the states and their cotangents before a pass, and the cotangent of its data."""
-    real = parts.shape[-1] == 1
+    real = len(parts) == 1
     if kind.form == "phase":
-        vector = program.phase_basis.vector(-data, real=real)
+        factors, shape = _phases(program, data, real), program.phase_basis.shape
         cotangent = jnp.zeros_like(data)
         if not real:
-            weights = adjoint[..., 1] * parts[..., 0] - adjoint[..., 0] * parts[..., 1]
-            moments = program.phase_basis.moments(weights)
-            cotangent = moments if kind.per_row else moments.sum(0, keepdims=True)
-        return _rotate(parts, vector), _rotate(adjoint, vector), cotangent
-    matrix, pull_back = jax.vjp(partial(_real_matrix, kind, real), data)
-    inverse = matrix.swapaxes(1, 2)
-    before, after = matmul(_blocks(parts, matrix), inverse), _blocks(adjoint, matrix)
-    (cotangent,) = pull_back(matmul(before.swapaxes(1, 2), after))
-    return before.reshape(parts.shape), matmul(after, inverse).reshape(parts.shape), cotangent
+            weights = (adjoint[1] * parts[0] - adjoint[0] * parts[1]).T
+            weights = weights if kind.per_row else weights.sum(0, keepdims=True)
+            cotangent = program.phase_basis.moments(weights)
+        return _rotate(parts, factors, shape, -1), _rotate(adjoint, factors, shape, -1), cotangent
+    if kind.form == "kron":
+        inverse = _matrix(kind, dagger(data), real)
+    else:
+        # XLA would fold the transpose into the products, and then pick a slower kernel for them.
+        inverse = jax.lax.optimization_barrier(data.swapaxes(-1, -2))
+    after, bras = _blocks(parts, inverse), _blocks(adjoint, inverse)
+    before = matmul(inverse, after)
+    if kind.form == "kron":
+        cotangent = _kron_cotangent(matmul(bras, after.swapaxes(-1, -2)), data)
+    else:
+        cotangent = matmul(bras, before.swapaxes(-1, -2))
+    return _unblocked(before, parts.shape), _unblocked(matmul(inverse, bras), parts.shape), cotangent
+
+
+def _kron_cotangent(environment: Tensor, data: Tensor) -> Tensor:
+    """Trace |adjoint><state| down to each wire, and turn that into its gate's cotangent."""
+    n_rows, n_wires = data.shape[:2]
+    size = 2**n_wires
+    traces = partial_traces(n_wires).reshape(1, size, 1, size, -1)
+    units = (np.eye(1),) if environment.shape[1] == size else (np.eye(2), -_TIMES_I)
+    table = np.concatenate([traces * unit[:, None, :, None, None] for unit in units], axis=-1)
+    found = matmul(environment.reshape(n_rows, -1), table.reshape(-1, table.shape[-1]))
+    found = found.reshape(n_rows, len(units), n_wires, 2, 2)
+    is_complex = jnp.iscomplexobj(data)
+    reduced = jax.lax.complex(found[:, 0], found[:, 1]) if is_complex else found[:, 0]
+    return times(reduced, data.conj())
 
 
 def inputs(program: Program, operands: Banks) -> tuple[Tensor, list[Tensor]]:
     """Return the start states and the data of the passes."""
-    coefficients = program.coefficients(operands)
+    coefficients, real = program.coefficients(operands), program.circuit.is_real(operands)
     start = jnp.asarray(program.start_state(coefficients))
     start = jnp.broadcast_to(start, (len(operands[ROW_ANGLES]), start.shape[1]))
-    parts = _to_parts(start, program.circuit.is_real(operands))
-    return parts, schedule_of(program).data(coefficients)
+    schedule = schedule_of(program)
+    data = [
+        _real_form(d if kind.per_row else d[:, 0], real) if kind.form == "matrix" else d
+        for kind, d in zip(schedule.kinds, schedule.data(coefficients), strict=True)
+    ]
+    return _to_parts(start, real), data
 
 
 def simulate(program: Program, operands: Banks) -> Tensor:

@@ -1,6 +1,7 @@
 """The only file that touches Lightning's C++ bindings, which are not a documented API."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,21 +34,25 @@ class Register:
 
     def __init__(self, n_rows: int, n_wires: int) -> None:
         self._extra = n_rows.bit_length() - 1
-        self._vector = lightning_qubit_ops.StateVectorC128(n_wires + self._extra)
-        self._single = lightning_qubit_ops.StateVectorC128(n_wires) if self._extra else None
+        self._n_wires = n_wires
         self._own = np.empty((n_rows, 2**n_wires), complex)
         self._array = self._own
         self._in_array = True
 
-    def load(self, states: np.ndarray, home: np.ndarray | None = None) -> None:
-        """Start from `states`. Using the final destination as `home` saves a copy."""
+    @cached_property
+    def _vector(self) -> Any:
+        return lightning_qubit_ops.StateVectorC128(self._n_wires + self._extra)
+
+    def load(self, *factors: np.ndarray, home: np.ndarray | None = None) -> None:
+        """Start from states, or a product of two. Their destination as `home` saves a copy."""
         self._array = self._own if home is None else home
-        fits = states.shape == self._own.shape and states.dtype == complex
-        self._in_array = not (fits and states.flags.c_contiguous and self._single is None)
-        if self._in_array:
-            self._array[...] = states
+        self._in_array = True
+        if len(factors) == 1:
+            self._array[...] = factors[0]
         else:
-            self._vector.updateData(states.reshape(-1))
+            left, right = factors
+            out = self._array.reshape(len(self._array), left.shape[1], right.shape[1])
+            np.multiply(left[:, :, None], right[:, None, :], out=out)
 
     def array(self) -> np.ndarray:
         """Return the states, which the caller may change in place."""
@@ -59,8 +64,8 @@ class Register:
     def apply(self, calls: Sequence[Call], *, inverse: bool = False) -> None:
         """Apply gates in order, or undo them."""
         calls = calls[::-1] if inverse else calls
-        if self._single is not None and any(len(call.values) > 1 for call in calls):
-            self._apply_by_row(self._single, calls, inverse)
+        if self._extra and any(len(call.values) > 1 for call in calls):
+            self._apply_by_row(calls, inverse)
             return
         if self._in_array:
             self._vector.updateData(self._array.reshape(-1))
@@ -72,8 +77,8 @@ class Register:
             else:
                 getattr(self._vector, name)(shifted, inverse, values[0])
 
-    def _apply_by_row(self, vector: Any, calls: Sequence[Call], inverse: bool) -> None:
-        states = self.array()
+    def _apply_by_row(self, calls: Sequence[Call], inverse: bool) -> None:
+        states, vector = self.array(), lightning_qubit_ops.StateVectorC128(self._n_wires)
         methods = [(name and getattr(vector, name), list(wires)) for name, wires, _ in calls]
         columns = [c.values if len(c.values) > 1 else [c.values[0]] * len(states) for c in calls]
         load, apply_matrix, store = vector.updateData, vector.applyMatrix, vector.getState

@@ -3,11 +3,11 @@
 A monomial of q is stored as a mask on the amplitude's index, in which wire 0 is the top bit.
 """
 
-from typing import Any
+from functools import reduce
 
 import numpy as np
 
-from ..runtime.arrays import Tensor, matmul, namespace
+from ..runtime.arrays import Tensor, matmul
 from .gates import Gate
 
 
@@ -36,8 +36,8 @@ class PhaseBasis:
         # Cut the wires in three. Each monomial lies within two of the parts, so the phase vector
         # is a product of three factors, and takes 3 d^(2/3) sines instead of d.
         third = n_wires // 3 if n_wires > 6 else 0
-        self._shape = (2**third, 2**third, 2 ** (n_wires - 2 * third))
-        a, b, c = np.ix_(*map(np.arange, self._shape))
+        self.shape = (2**third, 2**third, 2 ** (n_wires - 2 * third))
+        a, b, c = np.ix_(*map(np.arange, self.shape))
         a, b = a << (n_wires - third), b << (n_wires - 2 * third)
         self._factors = []
         free = np.ones(len(masks), bool)
@@ -53,15 +53,17 @@ class PhaseBasis:
         """The number of sines that one phase vector takes."""
         return sum(table.shape[1] for _, table, _ in self._factors)
 
-    def vector(self, coefficients: Tensor, *, real: bool) -> Tensor:
-        """Turn coefficients (n, monomial) into the diagonals (n, 2**w)."""
-        xp, n = namespace(coefficients), len(coefficients)
-        product: Any = None
-        for columns, table, shape in self._factors:
-            angle = matmul(coefficients[:, columns], table.astype(coefficients.dtype))
-            factor = (xp.cos(angle) if real else _cis(angle)).reshape(n, *shape)
-            product = factor if product is None else product * factor
-        return xp.broadcast_to(product, (n, *self._shape)).reshape(n, -1)
+    def angles(self, coefficients: Tensor) -> list[Tensor]:
+        """Turn coefficients (n, monomial) into terms of q that broadcast to (n, *shape)."""
+        return [
+            matmul(coefficients[:, columns], table.astype(coefficients.dtype)).reshape(-1, *shape)
+            for columns, table, shape in self._factors
+        ]
+
+    def vector(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return the diagonals exp(i q), with shape (n, 2**w)."""
+        product = reduce(np.multiply, map(_cis, self.angles(coefficients)))
+        return np.broadcast_to(product, (len(product), *self.shape)).reshape(len(product), -1)
 
     def moments(self, weights: Tensor) -> Tensor:
         """Sum weights (n, 2**w) against each monomial: the transpose of evaluating q."""
@@ -80,11 +82,8 @@ class PhaseBasis:
         return matmul(tables[0], low)[:, columns[0], columns[1]]
 
 
-def _cis(angle: Tensor) -> Tensor:
+def _cis(angle: np.ndarray) -> np.ndarray:
     """Return exp(i angle)."""
-    xp = namespace(angle)
-    if xp is not np:
-        return xp.cos(angle) + 1j * xp.sin(angle)
     # NumPy vectorizes the tangent but not the sine, which makes this several times faster.
     tangent = np.tan(angle / 2)
     scale = 2 / (1 + tangent * tangent)

@@ -6,7 +6,7 @@ runs on NumPy and JAX arrays alike.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -45,7 +45,7 @@ class _Table:
         return constant + cosine * xp.cos(turn) + sine * xp.sin(turn)
 
 
-def _times(left: Tensor, right: Tensor) -> Tensor:
+def times(left: Tensor, right: Tensor) -> Tensor:
     """Multiply stacks of 2 x 2 matrices, for which a matrix product is mostly overhead."""
     return left[..., :1] * right[..., :1, :] + left[..., 1:] * right[..., 1:, :]
 
@@ -53,7 +53,7 @@ def _times(left: Tensor, right: Tensor) -> Tensor:
 def _chain_product(matrices: Tensor) -> Tensor:
     """Multiply out the third axis from the end, which is in time order."""
     return reduce(
-        lambda earlier, i: _times(matrices[..., i, :, :], earlier),
+        lambda earlier, i: times(matrices[..., i, :, :], earlier),
         range(1, matrices.shape[-3]),
         matrices[..., 0, :, :],
     )
@@ -93,7 +93,7 @@ class _Chains:
             before, after = (
                 runs[0, indices][:, :, None] for indices in (self._before, self._after)
             )
-            terms = _times(after, _times(self._rotations.terms, before))
+            terms = times(after, times(self._rotations.terms, before))
             matrices = self._rotations.matrices(operands[ROW_ANGLES], terms)
             banks[Bank("local", 1, True)] = _chain_product(matrices)
         return banks
@@ -145,18 +145,37 @@ class _Dense:
         return namespace(parts).concatenate(parts, axis=1)
 
 
-def kron(matrices: Tensor) -> Tensor:
-    """Return the Kronecker product over the third axis from the end, by repeated halving."""
+def _kron_halves(matrices: Tensor) -> list[Tensor]:
+    """Return the Kronecker products of the two halves of the third axis from the end."""
     *batch, count, height, width = matrices.shape
     if count == 1:
-        return matrices[..., 0, :, :]
-    if count % 2:
-        left, right = matrices[..., 0, :, :], kron(matrices[..., 1:, :, :])
-    else:
-        halves = kron(matrices.reshape(*batch, 2, count // 2, height, width))
-        left, right = halves[..., 0, :, :], halves[..., 1, :, :]
+        return [matrices[..., 0, :, :]]
+    odd = count % 2
+    halves = kron(matrices[..., odd:, :, :].reshape(*batch, 2, count // 2, height, width))
+    left, right = halves[..., 0, :, :], halves[..., 1, :, :]
+    return [_kron_pair(matrices[..., 0, :, :], left) if odd else left, right]
+
+
+def _kron_pair(left: Tensor, right: Tensor) -> Tensor:
     product = left[..., :, None, :, None] * right[..., None, :, None, :]
-    return product.reshape(*batch, height**count, width**count)
+    return product.reshape(*left.shape[:-2], left.shape[-2] * right.shape[-2], -1)
+
+
+def kron(matrices: Tensor) -> Tensor:
+    """Return the Kronecker product over the third axis from the end, in few array operations."""
+    return reduce(_kron_pair, _kron_halves(matrices))
+
+
+@cache
+def partial_traces(n_wires: int) -> np.ndarray:
+    """Return the matrix that takes a flat operator on n wires to its n one-wire reductions."""
+    units = np.eye(4).reshape(4, 2, 2)
+    columns = [
+        np.kron(np.kron(np.eye(2**i), unit), np.eye(2 ** (n_wires - 1 - i))).ravel()
+        for i in range(n_wires)
+        for unit in units
+    ]
+    return np.array(columns).T
 
 
 class Program:
@@ -206,18 +225,27 @@ class Program:
         bank, positions = self.places[step]
         return coefficients[bank][:, positions]
 
-    def start_state(self, coefficients: Banks) -> Tensor:
-        """Return the state before `steps`. It has one row if the data plays no part in it."""
+    def start_factors(self, coefficients: Banks) -> list[Tensor]:
+        """Return one or two states whose product is the state before `steps`.
+
+        A factor has one row if the data plays no part in it.
+        """
         factors = [coefficients[g.slot.bank][:, g.slot.position] for g in self.prepared if g.slot]
         if self.start.chains:
-            factors.append(kron(self.select(self.start, coefficients)[..., :1])[..., 0])
-        state = reduce(_outer, factors)
+            columns = self.select(self.start, coefficients)[..., :1]
+            factors += [half[..., 0] for half in _kron_halves(columns)]
         order = [wire for gate in self.prepared for wire in gate.wires] + list(self.start.wires)
-        return reorder(state, np.argsort(order).tolist())
+        if len(factors) <= 2 and order == sorted(order):
+            return factors
+        return [reorder(reduce(_outer, factors), np.argsort(order).tolist())]
+
+    def start_state(self, coefficients: Banks) -> Tensor:
+        """Return the state before `steps`."""
+        return reduce(_outer, self.start_factors(coefficients))
 
 
 def _outer(left: Tensor, right: Tensor) -> Tensor:
-    product = left[:, :, None] * right[:, None, :]
+    product = matmul(left[:, :, None], right[:, None, :])
     return product.reshape(len(product), -1)
 
 

@@ -1,7 +1,7 @@
 """Lay a program out for the JAX engine, as a list of passes that are all of a few kinds.
 
 Each pass first gathers the amplitudes into a new order, then multiplies by a small matrix on the
-last wires or by a phase vector. The order is data, so CNOTs and SWAPs ride along for free and one
+first wires or by a phase vector. The order is data, so CNOTs and SWAPs ride along for free and one
 compiled loop body serves every layer.
 """
 
@@ -46,9 +46,9 @@ class _Layout:
         else:
             columns[wires[0]], columns[wires[1]] = columns[wires[1]], columns[wires[0]]
 
-    def gather(self, last: list[int]) -> np.ndarray:
-        """Move to the plain order with these wires last, and return the tables that do it."""
-        order = [wire for wire in range(self._n_wires) if wire not in last] + last
+    def gather(self, first: list[int]) -> np.ndarray:
+        """Move to the plain order with these wires first, and return the tables that do it."""
+        order = first + [wire for wire in range(self._n_wires) if wire not in first]
         tables = _gather_tables(tuple(self._columns[wire] for wire in order), self._offset)
         self._reset(order)
         return tables
@@ -98,9 +98,9 @@ class Schedule:
         self.slots = np.array([starts[p[0], *p[1]] + p[2] for p in self._passes], np.int32)
         self.tables = np.array([p[3] for p in self._passes])
 
-    def _emit(self, kind: Kind, recipe: str, bank: Any, entry: Any, last: list[int]) -> None:
+    def _emit(self, kind: Kind, recipe: str, bank: Any, entry: Any, first: list[int]) -> None:
         entries = self._entries[kind, recipe, bank]
-        self._passes.append((kind, (recipe, bank), len(entries), self._layout.gather(last)))
+        self._passes.append((kind, (recipe, bank), len(entries), self._layout.gather(first)))
         entries.append(entry)
 
     def _filled(self, wires: list[int], width: int) -> list[int]:

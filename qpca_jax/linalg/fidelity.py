@@ -22,7 +22,7 @@ def fill_fidelities(out: np.ndarray, left: np.ndarray, right: np.ndarray | None 
     is_complex = left.dtype.kind == "c"
     general, hermitian = (blas.zgemm, blas.zherk) if is_complex else (blas.dgemm, blas.dsyrk)
     # Long vectors make the product the whole cost, and BLAS prefers it in large pieces.
-    tile = _TILE if left.shape[1] <= _TILE else 4 * _TILE
+    tile = _TILE if left.shape[1] <= _TILE else 2 * _TILE
     for rows in spans(len(left), tile):
         for columns in spans(rows.stop if is_square else len(right), tile):
             on_diagonal = is_square and rows == columns

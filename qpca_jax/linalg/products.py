@@ -10,8 +10,8 @@ from ..runtime.arrays import Tensor, dagger, matmul, namespace
 
 def mirror_lower(matrix: Tensor) -> Tensor:
     """Return the Hermitian matrix that has this lower triangle."""
-    lower = np.arange(len(matrix))[:, None] >= np.arange(len(matrix))
-    return namespace(matrix).where(lower, matrix, dagger(matrix))
+    xp = namespace(matrix)
+    return xp.where(xp.tri(len(matrix), dtype=bool), matrix, dagger(matrix))
 
 
 def _rank_k_update(matrix: np.ndarray) -> Tensor:
