@@ -84,7 +84,11 @@ class _Sweep:
         return self._registers[name, n_rows]
 
     def run(
-        self, start: list[np.ndarray], steps: list[Step], n_rows: int, home: np.ndarray | None = None
+        self,
+        start: list[np.ndarray],
+        steps: list[Step],
+        n_rows: int,
+        home: np.ndarray | None = None,
     ) -> np.ndarray:
         """Apply steps to the product of the `start` factors."""
         register = self.register("state", n_rows)
@@ -110,7 +114,9 @@ class _Sweep:
         elif step.kind == "local" and step.per_row and self.program.n_wires <= _NUMPY_WIRES:
             matrices = self.program.select(step, self.coefficients)
             for register in registers:
-                _apply_across_rows(register.array(), step, dagger(matrices) if inverse else matrices)
+                _apply_across_rows(
+                    register.array(), step, dagger(matrices) if inverse else matrices
+                )
         else:
             calls = self._shared_calls.get(step) or self._calls(step)
             if not step.per_row:

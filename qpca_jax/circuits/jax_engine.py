@@ -111,7 +111,11 @@ def _undo(
         cotangent = _kron_cotangent(matmul(bras, after.swapaxes(-1, -2)), data)
     else:
         cotangent = matmul(bras, before.swapaxes(-1, -2))
-    return _unblocked(before, parts.shape), _unblocked(matmul(inverse, bras), parts.shape), cotangent
+    return (
+        _unblocked(before, parts.shape),
+        _unblocked(matmul(inverse, bras), parts.shape),
+        cotangent,
+    )
 
 
 def _kron_cotangent(environment: Tensor, data: Tensor) -> Tensor:

@@ -22,6 +22,10 @@ _GIVEN_BY_MATRIX = (qp.QubitUnitary, qp.DiagonalQubitUnitary, qp.BlockEncode, qp
 _WIDEST_FIXED_MATRIX = 4
 
 
+class NotUnitary(ValueError):
+    """An operation that no state-vector simulator can apply."""
+
+
 class Lowered(NamedTuple):
     """A gate whose value is still an array, of the named kind, and not yet a slot in a bank."""
 
@@ -44,6 +48,13 @@ def _innermost(op: Operator) -> Operator:
 
 def _dense(value: Any) -> Any:
     return value.toarray() if hasattr(value, "toarray") else value
+
+
+def can_lower(op: Operator) -> bool:
+    """Tell whether an operation describes itself in a way that `lower` can use."""
+    return (
+        isinstance(op, _NO_EFFECT) or op.has_matrix or op.has_sparse_matrix or op.has_decomposition
+    )
 
 
 def lower(operations: Iterable[Operator], index: Mapping[Any, int]) -> list[Lowered]:
@@ -85,7 +96,7 @@ def _lower(op: Operator, index: Mapping[Any, int], used: set[int]) -> Iterator[L
         for part in op.decomposition():
             yield from _lower(part, index, used)
     else:
-        raise ValueError(
+        raise NotUnitary(
             f"{op.name} is not a unitary gate with a matrix or a decomposition. "
             "Noise channels need the device default.mixed."
         )

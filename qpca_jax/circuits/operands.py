@@ -164,7 +164,7 @@ def _likeness(equation: JaxprEqn, inputs: list[Value]) -> Any:
     """Return a key that is equal for calls which can run as one."""
     params = tuple(equation.params.items())
     if not inputs or any(type(value).__hash__ is None for _, value in params):
-        return id(equation)
+        return object()
     signature = tuple(
         (var.aval, value.source.per_row) for var, value in zip(equation.invars, inputs, strict=True)
     )

@@ -20,7 +20,7 @@ from pennylane.tape import QuantumScript
 
 from ..runtime.arrays import Tensor, float_dtype, is_traced
 from .batches import FusedBatch
-from .lowering import lower
+from .lowering import can_lower, lower
 from .operands import value_of
 from .tracing import VALUE_NDIM, assemble
 
@@ -29,10 +29,7 @@ _JAX_INTERFACES = (Interface.JAX, Interface.JAX_JIT)
 
 def final_states(tape: QuantumScript, n_wires: int) -> Tensor:
     """Return the state of each broadcast entry of a tape on wires 0 to n - 1."""
-    try:
-        lowered = lower(tape.operations, {wire: wire for wire in range(n_wires)})
-    except ValueError as error:
-        raise DeviceError(str(error)) from error
+    lowered = lower(tape.operations, {wire: wire for wire in range(n_wires)})
     values = [
         value_of(gate.value, per_row=np.ndim(gate.value) > VALUE_NDIM[gate.kind])
         for gate in lowered
@@ -86,7 +83,7 @@ class JaxDevice(Device):
         return (
             is_exact
             and execution_config.gradient_method in ("backprop", "best")
-            and execution_config.interface in (*_JAX_INTERFACES, Interface.NUMPY)
+            and execution_config.interface in (*_JAX_INTERFACES, Interface.NUMPY, Interface.AUTO)
         )
 
     def setup_execution_config(
@@ -103,6 +100,7 @@ class JaxDevice(Device):
     def preprocess_transforms(self, execution_config: ExecutionConfig | None = None) -> Any:
         pipeline = qp.CompilePipeline()
         pipeline.add_transform(qp.defer_measurements, allow_postselect=False)
+        pipeline.add_transform(preprocess.decompose, can_lower, name=self.name)
         pipeline.add_transform(preprocess.validate_device_wires, self.wires, name=self.name)
         pipeline.add_transform(
             preprocess.validate_measurements,

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ..runtime.arrays import Tensor, matmul, namespace
+from ..runtime.arrays import Tensor, float_dtype, matmul, namespace
 from .fusion import Step, fuse
 from .gates import IDENTITY, ROW_ANGLES, SHARED_ANGLES, Bank, Banks, Circuit, Gate
 from .phases import PhaseBasis, monomials
@@ -257,7 +257,12 @@ def reorder(states: Tensor, order: Sequence[int]) -> Tensor:
     return split.transpose(0, *(wire + 1 for wire in order)).reshape(states.shape)
 
 
-@lru_cache(maxsize=64)
 def compile_program(circuit: Circuit) -> Program:
     """Return the one `Program` for this structure, whose identity then keys JAX's caches."""
+    return _program(circuit, float_dtype())
+
+
+@lru_cache(maxsize=64)
+def _program(circuit: Circuit, _precision: np.dtype) -> Program:
+    # JAX remembers the dtype it gave a NumPy array, so each precision needs its own tables.
     return Program(circuit)

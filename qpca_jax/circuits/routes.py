@@ -14,6 +14,7 @@ from pennylane_lightning.lightning_qubit import LightningQubit
 from ..runtime.arrays import Tensor, float_dtype, inexact, is_traced, namespace
 from ..runtime.checks import as_rows
 from ..runtime.host import localize
+from ..runtime.sharding import any_sharding
 from .batches import Batch, FusedBatch
 from .device_route import DeviceBatch
 from .plugin import JaxDevice
@@ -101,6 +102,7 @@ def stack_rows(X: Any, Y: Any) -> tuple[Tensor, int]:
     return namespace(rows, others).concatenate([inexact(rows), inexact(others)]), len(rows)
 
 
+@any_sharding
 def states(circuit: qp.QNode, X: Any, *, params: Any = None) -> Complex[Array, "n d"]:
     """Return the state that `circuit` prepares for each row of `X`, with shape (N, 2**w).
 

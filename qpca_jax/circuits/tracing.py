@@ -13,7 +13,7 @@ from jax.extend.core import Jaxpr
 from ..runtime.arrays import Tensor, dagger, float_dtype, inexact, matmul, namespace
 from ..runtime.checks import INPUT_TOLERANCE, require, require_unit
 from .gates import ROW_ANGLES, SHARED_ANGLES, Bank, Banks, Circuit, Gate, Slot
-from .lowering import Lowered, lower
+from .lowering import Lowered, NotUnitary, lower
 from .operands import Value, evaluate, gather
 from .tapes import record, wire_order
 
@@ -39,6 +39,8 @@ def trace(circuit: qp.QNode, rows: Tensor, params: Any) -> tuple[Circuit, Banks]
     row = jax.ShapeDtypeStruct(rows.shape[1:], float_dtype(jnp.iscomplexobj(rows)))
     try:
         traced = jax.make_jaxpr(gate_values)(row)
+    except NotUnitary:
+        raise
     except Exception as error:
         # Tracers fail in many ways. A true mistake shows again when the circuit gets numbers.
         raise Untraceable(str(error).splitlines()[0] if str(error) else repr(error)) from error

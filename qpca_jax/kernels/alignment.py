@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 from ..runtime.arrays import Tensor, inexact, namespace
 from ..runtime.checks import as_array, as_rows, require_choice, require_finite
 from ..runtime.host import localize, to_jax
+from ..runtime.sharding import any_sharding
 
 
 def as_targets(y: Any) -> Tensor:
@@ -83,6 +84,7 @@ def alignment(kernel: Tensor, ideal: Tensor, centered: bool) -> Tensor:
     return xp.where(is_defined, cosine, 0)
 
 
+@any_sharding
 def target_alignment(
     K: Any, y: Any, *, centered: bool = False, balance: bool = False, task: str = "auto"
 ) -> Float[Array, ""]:
@@ -93,7 +95,7 @@ def target_alignment(
     centered targets. `task="auto"` takes text, whole numbers and two-valued targets for classes;
     pass `task="regression"` for counts. `centered=True` centers both matrices first.
 
-    >>> print(qj.target_alignment(np.eye(2), ["cat", "dog"]).round(4))
+    >>> round(float(qj.target_alignment(np.eye(2), ["cat", "dog"])), 4)
     0.7071
     """
     kernel, targets = as_array("K", K), as_targets(y)

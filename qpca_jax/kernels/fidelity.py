@@ -19,7 +19,7 @@ from ..linalg.products import mirror_lower
 from ..runtime.arrays import Tensor, float_dtype, spans
 from ..runtime.host import fill_on_host, on_one_cpu, to_jax, with_derivative_of
 from ..runtime.memory import require_memory, total_memory
-from ..runtime.sharding import n_shards
+from ..runtime.sharding import any_sharding, n_shards
 
 # The arrays that the JAX engine and its reverse sweep hold for each state.
 _JAX_COPIES = 6
@@ -27,6 +27,7 @@ _JAX_COPIES = 6
 _STREAMED_ROWS = 256
 
 
+@any_sharding
 def kernel_matrix(
     circuit: qp.QNode,
     X: Any,
@@ -72,6 +73,9 @@ def _kernel(batch: Batch, n: int, budget: float) -> Tensor:
         raise ValueError(
             f"max_memory is {budget:,.0f} bytes, but two states take {2 * state_bytes:,}."
         )
+    if room < len(batch):
+        # Leave a share for the simulator's own vectors and for the rest of the process.
+        room -= room // 4
     shape = jax.ShapeDtypeStruct((n, len(batch) - n or n), float_dtype())
     in_jax = partial(_in_jax, n=n, room=room * n_shards(batch))
     if not batch.runs_on_host:

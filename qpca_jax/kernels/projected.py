@@ -14,7 +14,7 @@ from ..runtime.arrays import Tensor, abs2, float_dtype, is_traced, matmul, names
 from ..runtime.checks import as_array, require
 from ..runtime.host import localize, prefer_host, to_jax
 from ..runtime.memory import require_memory
-from ..runtime.sharding import mesh_of
+from ..runtime.sharding import any_sharding, mesh_of
 
 _BLOCK_BYTES = 2**28
 
@@ -60,6 +60,7 @@ def _gaussian(gamma: Tensor, left: Tensor, right: Tensor = None) -> Tensor:
     return xp.exp(-gamma / 2 * xp.maximum(distances, 0))
 
 
+@any_sharding
 def projected_kernel_matrix(
     circuit: qp.QNode, X: Any, Y: Any = None, *, params: Any = None, gamma: Any = 1.0
 ) -> Float[Array, "n m"]:

@@ -14,6 +14,7 @@ from ..circuits.tapes import plain_params
 from ..runtime.arrays import Tensor, inexact, is_traced, matmul
 from ..runtime.checks import as_count, as_key, as_rows, require_choice
 from ..runtime.progress import progress_bar
+from ..runtime.sharding import any_sharding
 from ..runtime.summary import show
 from .alignment import alignment, as_targets, ideal_kernel, resolve_task
 from .fidelity import kernel_matrix
@@ -65,6 +66,7 @@ def _trainable(params: Any) -> tuple[Any, Any]:
     return trained, fixed
 
 
+@any_sharding
 def train_kernel(
     circuit: qp.QNode,
     X: Any,

@@ -11,6 +11,7 @@ from ..runtime.arrays import Tensor, abs2, inexact, matmul, namespace, pad_to, s
 from ..runtime.checks import as_array, as_count, as_rows, require_unit
 from ..runtime.host import localize, to_jax
 from ..runtime.memory import require_memory
+from ..runtime.sharding import any_sharding
 from ..runtime.summary import show
 from .ensemble import Ensemble, require_ensemble
 
@@ -74,6 +75,7 @@ class Components(eqx.Module):
         return f"Components({k} of {size}, values={show(self.values)})"
 
 
+@any_sharding
 def principal_components(ensemble: Ensemble, k: int, *, center: bool = False) -> Components:
     """Return the k largest eigenpairs of rho, or with `center=True` of the covariance Q.
 

@@ -14,6 +14,7 @@ from ..runtime.arrays import Tensor, dagger, inexact, matmul, namespace, pad_to
 from ..runtime.checks import as_rows, require_choice, require_unit
 from ..runtime.host import localize, owned_copy, prefer_host, to_jax
 from ..runtime.memory import require_memory
+from ..runtime.sharding import any_sharding
 from .encoding import covariance_encoding, density_matrices, probabilities, unit_encoding
 
 
@@ -38,6 +39,7 @@ class Ensemble(eqx.Module):
         self.operator = to_jax(states)
 
     @classmethod
+    @any_sharding
     def from_data(cls, X: Any, *, weights: Any = None, encoding: str = "unit") -> "Ensemble":
         """Amplitude-encode the rows of `X`, of any width.
 
@@ -51,6 +53,7 @@ class Ensemble(eqx.Module):
         return cls(encode(rows, probabilities(weights, len(rows))))
 
     @classmethod
+    @any_sharding
     def from_circuit(
         cls, circuit: qp.QNode, X: Any, *, params: Any = None, weights: Any = None
     ) -> "Ensemble":
@@ -62,6 +65,7 @@ class Ensemble(eqx.Module):
         return cls(_average(states, weights) if batch.is_mixed else Mixture(states, weights))
 
     @classmethod
+    @any_sharding
     def from_density_matrices(cls, rhos: Any, *, weights: Any = None) -> "Ensemble":
         """Average mixed states. Their phases are arbitrary, so the mean is 0 and Q = rho."""
         rhos = density_matrices(rhos)
@@ -92,6 +96,7 @@ class Ensemble(eqx.Module):
         """The probabilities of a pure ensemble's states."""
         return self._pure().weights
 
+    @any_sharding
     def _matrix(self, what: str, center: bool) -> Tensor:
         size = 2**self.n_qubits
         dtype = jnp.result_type(float, *(leaf.dtype for leaf in jax.tree.leaves(self)))
@@ -111,10 +116,12 @@ class Ensemble(eqx.Module):
         """Return Q = sum_i p_i |psi_i - mu><psi_i - mu| = rho - |mu><mu|."""
         return self._matrix("The covariance matrix", center=True)
 
+    @any_sharding
     def mean(self) -> Inexact[Array, " d"]:
         """Return mu = sum_i p_i psi_i."""
         return to_jax(pad_to(localize(self.operator).mean(), 2**self.n_qubits))
 
+    @any_sharding
     def symmetrized(self) -> "Ensemble":
         """Return the ensemble of +psi_i and -psi_i, whose mean is 0 and whose covariance is rho."""
         if isinstance(self.operator, Dense):

@@ -24,8 +24,9 @@ def require(value: Any, bad: Tensor, message: str) -> Any:
     if the returned value is used.
     """
     if is_traced(bad):
-        value = jax.tree.map(jnp.asarray, value)
-        return eqx.error_if(value, bad.any(), message.replace("{row}", "a row"))
+        # Only a flag passes through the check, which would gather a sharded value on one device.
+        failed = eqx.error_if(bad.any(), bad.any(), message.replace("{row}", "a row"))
+        return jnp.where(failed, jnp.zeros((), value.dtype), value)
     with jax.ensure_compile_time_eval():
         if bad.any():
             row = int(bad.reshape(len(bad) if bad.ndim else 1, -1).any(1).argmax())

@@ -1,31 +1,38 @@
 """Keep per-row work on the device that holds the row."""
 
-import math
 from collections.abc import Callable
-from typing import Any
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 import jax
-import jax.core
-from jax.sharding import NamedSharding, PartitionSpec
+import jax.numpy as jnp
+from jax.sharding import AxisType, NamedSharding, PartitionSpec, reshard, use_abstract_mesh
+
+from .arrays import is_traced
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def _sharding(leaf: Any) -> NamedSharding | None:
+    """Return a leaf's sharding if it is spread over several devices."""
+    if not isinstance(leaf, jax.Array):
+        return None
+    sharding = jax.typeof(leaf).sharding if is_traced(leaf) else leaf.sharding
+    if not isinstance(sharding, NamedSharding) or sharding.mesh.empty:
+        return None
+    return sharding if sharding.mesh.size > 1 and not sharding.mesh.manual_axes else None
 
 
 def mesh_of(*trees: Any) -> Any:
     """Return the mesh of several devices that some leaf is spread over, or None."""
-    for leaf in jax.tree.leaves(trees):
-        if isinstance(leaf, jax.Array):
-            traced = isinstance(leaf, jax.core.Tracer)
-            sharding = jax.typeof(leaf).sharding if traced else leaf.sharding
-            if isinstance(sharding, NamedSharding):
-                mesh = sharding.mesh
-                if not mesh.empty and mesh.size > 1 and not mesh.manual_axes:
-                    return mesh
-    return None
+    return next((s.mesh for s in map(_sharding, jax.tree.leaves(trees)) if s is not None), None)
 
 
 def n_shards(*trees: Any) -> int:
     """Return how many devices share the arrays."""
     mesh = mesh_of(trees)
-    return 1 if mesh is None else math.prod(mesh.axis_sizes)
+    return 1 if mesh is None else mesh.size
 
 
 def map_shards(function: Callable[[Any, Any], Any], rows: Any, shared: Any) -> Any:
@@ -33,7 +40,49 @@ def map_shards(function: Callable[[Any, Any], Any], rows: Any, shared: Any) -> A
     mesh = mesh_of(rows)
     if mesh is None:
         return function(rows, shared)
+    n = len(jax.tree.leaves(rows)[0])
+    if spare := -n % mesh.size:
+        rows = jax.tree.map(lambda r: jnp.concatenate([r, r[:1].repeat(spare, 0)]), rows)
     split = PartitionSpec(mesh.axis_names)
     specs = (split, PartitionSpec())
     mapped = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=split, check_vma=False)
-    return mapped(rows, shared)
+    return mapped(rows, shared)[:n]
+
+
+def _retyped(mesh: Any, axis_type: AxisType) -> Any:
+    return mesh.update(axis_types=(axis_type,) * len(mesh.axis_names))
+
+
+def _move(leaf: Any, axis_type: AxisType, spec_of: Callable[[Any], PartitionSpec]) -> Any:
+    """Put a sharded leaf on the same devices, with the other type of mesh axes."""
+    if (sharding := _sharding(leaf)) is None:
+        return leaf
+    if is_traced(leaf):
+        return reshard(leaf, spec_of(leaf) if axis_type == AxisType.Explicit else PartitionSpec())
+    return jax.device_put(leaf, NamedSharding(_retyped(sharding.mesh, axis_type), spec_of(leaf)))
+
+
+def any_sharding(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Let a function take explicitly sharded arrays, by leaving its inside to the compiler.
+
+    Results with as many rows as a sharded argument are sharded like it; others are replicated.
+    """
+
+    @wraps(function)
+    def wrapped(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        mesh = (mesh_of(args, kwargs) or jax.sharding.get_abstract_mesh()).abstract_mesh
+        if AxisType.Explicit not in (mesh.axis_types or ()) or mesh.size == 1:
+            return function(*args, **kwargs)
+        shardings = [(leaf, _sharding(leaf)) for leaf in jax.tree.leaves((args, kwargs))]
+        row_axes = {a.shape[:1]: s.spec[:1] for a, s in shardings if s and any(s.spec[:1])}
+
+        def by_rows(leaf: Any) -> PartitionSpec:
+            return PartitionSpec(*row_axes.get(leaf.shape[:1], ()))
+
+        with use_abstract_mesh(_retyped(mesh, AxisType.Auto)):
+            args, kwargs = jax.tree.map(lambda a: _move(a, AxisType.Auto, by_rows), (args, kwargs))
+            result = function(*args, **kwargs)
+        with use_abstract_mesh(mesh):
+            return jax.tree.map(lambda a: _move(a, AxisType.Explicit, by_rows), result)
+
+    return wrapped

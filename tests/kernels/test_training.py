@@ -1,0 +1,71 @@
+import numpy as np
+import optax
+import pennylane as qp
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
+
+import qpca_jax as qj
+from tests.helpers import FAST_DEVICES, qnode, ry_kernel, slope
+
+x = np.array([0.0, 0.05, 0.1, 1.0, 1.05, 1.1])
+y = np.array([-1, -1, -1, 1, 1, 1])
+
+
+def scaled(device="lightning.qubit"):
+    return qnode(lambda x, p: qp.RY(p["scale"] * x, 0), device, 1)
+
+
+@pytest.mark.parametrize("device", FAST_DEVICES)
+def test_one_step_is_gradient_descent(device):
+    def loss(scale):
+        K = ry_kernel(scale * x)
+        return -y @ K @ y / np.linalg.norm(K) / 6
+
+    options = dict(optimizer=optax.sgd(0.1), steps=1, loss="alignment")
+    fit = qj.train_kernel(scaled(device), x, y, params={"scale": 1.0, "name": "kept"}, **options)
+    assert_allclose(fit.history, [loss(1.0)])
+    assert_allclose(fit.params["scale"], 1 - 0.1 * slope(loss, 1.0, 1))
+    assert fit.params["name"] == "kept"
+
+
+def test_mini_batches_find_the_separating_scale_reproducibly(capsys):
+    options = dict(params={"scale": 2.0}, batch_size=4, steps=150, loss="alignment")
+    labels = list("aaabbb")
+    first, again, other = (
+        qj.train_kernel(scaled(), x, labels, key=key, progress=True, **options) for key in (1, 1, 2)
+    )
+    assert abs(first.params["scale"] - np.pi) < 0.3
+    assert (first.history == again.history).all() and (first.history != other.history).any()
+    assert "150/150" in capsys.readouterr().err
+
+
+def test_line_search_optimizer_with_own_loss_and_kernel():
+    fit = qj.train_kernel(
+        scaled(),
+        x,
+        y,
+        params={"scale": 0.5},
+        optimizer=optax.lbfgs(),
+        steps=15,
+        loss=lambda K, y: (K[0, 3] - np.exp(-1)) ** 2,
+        kernel=qj.projected_kernel_matrix,
+    )
+    assert_allclose(np.cos(fit.params["scale"]), 0, atol=1e-6)
+
+
+def test_ridge_loss_is_the_leave_one_out_error():
+    model, K = KernelRidge(alpha=0.1, kernel="precomputed"), ry_kernel(x)
+    error = np.mean((cross_val_predict(model, K, y, cv=LeaveOneOut()) - y) ** 2)
+    fit = qj.train_kernel(scaled(), x, y, params={"scale": 1.0}, steps=1, loss="ridge")
+    assert_allclose(fit.history[0], error)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"y": y[:2]}, "y has 2"), ({"loss": "hinge"}, "loss must be"), ({"params": {}}, "nothing")],
+)
+def test_bad_arguments(change, message):
+    with pytest.raises(ValueError, match=message):
+        qj.train_kernel(scaled(), x, **({"y": y, "params": {"scale": 1.0}} | change))
