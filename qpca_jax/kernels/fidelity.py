@@ -35,6 +35,8 @@ def kernel_matrix(
     *,
     params: Any = None,
     max_memory: float | None = None,
+    jobs: Any = None,
+    key: Any = None,
 ) -> Float[Array, "n m"]:
     """Return K[l, m] = |<psi(x_l)|psi(y_m)>|^2, from one simulation of each row.
 

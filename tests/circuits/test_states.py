@@ -247,8 +247,16 @@ def test_threads_share_nothing(rng):
 
 @pytest.mark.parametrize(
     "convert",
-    [np.ndarray.tolist, np.uint8, np.float32, np.asfortranarray, pd.DataFrame, jnp.asarray]
-    + [lambda a: pd.DataFrame(a).astype("Int64"), qp.numpy.array],
+    [
+        np.ndarray.tolist,
+        np.uint8,
+        np.float32,
+        np.asfortranarray,
+        pd.DataFrame,
+        jnp.asarray,
+        lambda a: pd.DataFrame(a).astype("Int64"),
+        qp.numpy.array,
+    ],
 )
 def test_data_as_users_hold_it(convert):
     rows, circuit = np.array([[1, 2, 0, 200], [3, 1, 1, 0]]), qnode(templates, wires=4)

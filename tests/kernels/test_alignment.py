@@ -17,8 +17,16 @@ def cosine(A, B):
 
 @pytest.mark.parametrize(
     "y",
-    [SIGNS, SIGNS > 0, (1 - SIGNS) / 2, 0.3 * SIGNS + 7, list("aaabb"), pd.Series(list("bbbaa"))]
-    + [pd.DataFrame({"y": list("bbbaa")}), pd.Categorical(list("xxxyy"))],
+    [
+        SIGNS,
+        SIGNS > 0,
+        (1 - SIGNS) / 2,
+        0.3 * SIGNS + 7,
+        list("aaabb"),
+        pd.Series(list("bbbaa")),
+        pd.DataFrame({"y": list("bbbaa")}),
+        pd.Categorical(list("xxxyy")),
+    ],
 )
 def test_label_coding_does_not_matter(y):
     assert_allclose(qj.target_alignment(K, y), cosine(K, np.outer(SIGNS, SIGNS)))
