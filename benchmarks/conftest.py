@@ -44,9 +44,9 @@ def _markdown(rows):
 
 def pytest_terminal_summary(terminalreporter, config):
     page = ROOT / "docs" / "performance.md"
-    for name, rows in TABLES.items():
+    for name, rows in filter(lambda table: table[1], TABLES.items()):
         terminalreporter.write_line(f"\n{name}\n{_markdown(rows)}")
-        if config.getoption("--write-docs") and rows:
+        if config.getoption("--write-docs"):
             block = f"<!-- {name} -->\n{_markdown(rows)}\n<!-- end -->"
             pattern = re.compile(f"<!-- {name} -->.*?<!-- end -->", re.DOTALL)
             page.write_text(pattern.sub(lambda _, block=block: block, page.read_text()))

@@ -39,7 +39,8 @@ def rings(x, params, w):
 
 
 def amplitude(x, _, w):
-    qp.AmplitudeEmbedding(x, range(w), normalize=True)
+    # Catalyst loads a StatePrep directly, but takes minutes to decompose an AmplitudeEmbedding.
+    qp.StatePrep(x, range(w), normalize=True)
 
 
 def real_bricks(x, params, w):

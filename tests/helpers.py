@@ -76,3 +76,15 @@ def run_python(*args, cwd=ROOT, timeout=300):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
+
+
+def sampled(function, device="lightning.qubit", wires=None, shots=1000, **options):
+    """Return a QNode with shots, on a seeded simulator."""
+    return qp.QNode(
+        function, qp.device(device, wires=wires, **({"seed": 0} | options)), shots=shots
+    )
+
+
+def within_shot_noise(found, expected, shots):
+    """Allow five standard deviations of a mean of values that span at most 1."""
+    np.testing.assert_allclose(found, expected, rtol=0, atol=5 * 0.5 / np.sqrt(shots))

@@ -6,6 +6,7 @@ from typing import Any, Self
 import equinox as eqx
 import jax
 import numpy as np
+from pennylane.operation import Operator
 
 from ..runtime.arrays import Tensor, is_traced
 from ..runtime.host import fill_on_host, to_jax
@@ -14,15 +15,18 @@ from ..runtime.sharding import mesh_of, n_shards
 from . import host_engine
 from .evolve import evolve, state_shape
 from .factoring import kernel_factors
-from .gates import ROW_ANGLES, Banks, Circuit
+from .gates import ROW_ANGLES, Banks, Circuit, Slot
+from .lowering import as_operation
+from .preparations import Preparations
 from .program import compile_program
 
 
-class Batch(eqx.Module):
+class Batch(Preparations):
     """The states of some rows, not yet computed. A mixed state is a matrix, a pure one a vector."""
 
-    @abstractmethod
-    def __len__(self) -> int: ...
+    @property
+    def n_wires(self) -> int:
+        return self.like.shape[1].bit_length() - 1
 
     @property
     @abstractmethod
@@ -92,6 +96,12 @@ class FusedBatch(Batch):
 
     def evolve(self) -> Tensor:
         return evolve(compile_program(self.circuit), self.on_lightning, self.operands)
+
+    def operations(self, row: int) -> list[Operator]:
+        def value(slot: Slot | None) -> Any:
+            return slot and self.operands[slot.bank][row * slot.bank.per_row, slot.position]
+
+        return [as_operation(gate, value(gate.slot)) for gate in self.circuit.gates]
 
     def kernel_factors(self) -> list["FusedBatch"]:
         factors = kernel_factors(self.circuit)

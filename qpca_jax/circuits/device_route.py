@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pennylane as qp
 from pennylane.devices import DefaultMixed, ExecutionConfig
+from pennylane.operation import Operator
 from pennylane.tape import QuantumScript
 
 from ..runtime.arrays import Tensor, float_dtype, is_traced, spans
@@ -67,6 +68,10 @@ class DeviceBatch(Batch):
                 "The wires of the circuit change from row to row. Give the device wires=."
             )
         return tape
+
+    def operations(self, row: int) -> list[Operator]:
+        index = {label: i for i, label in enumerate(self.wires)}
+        return [op.map_wires(index) for op in self._tape(self.rows[row]).operations]
 
     def fill(self, out: np.ndarray) -> None:
         for span in spans(len(self), _TAPES_AT_ONCE):

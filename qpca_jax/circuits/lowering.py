@@ -9,17 +9,21 @@ import pennylane as qp
 from pennylane.operation import Operator
 from pennylane.ops.op_math import Adjoint, Controlled
 
-from .gates import GLOBAL_PHASE, GateType, fixed_type, rotation_type
+from .gates import GLOBAL_PHASE, Gate, GateType, fixed_type, rotation_type
 
 # Each has a generator with eigenvalues 0 and +-f, which `rotation_type` relies on.
 _ROTATIONS = frozenset(
     {qp.RX, qp.RY, qp.RZ, qp.PhaseShift, qp.CRX, qp.CRY, qp.CRZ, qp.ControlledPhaseShift}
     | {qp.IsingXX, qp.IsingYY, qp.IsingZZ, qp.IsingXY, qp.SingleExcitation, qp.DoubleExcitation}
 )
-_NO_EFFECT = (qp.Identity, qp.Barrier, qp.WireCut, qp.Snapshot)
+NO_EFFECT = (qp.Identity, qp.Barrier, qp.WireCut, qp.Snapshot)
 # Their decompositions are numerical, so they are slow and their derivatives can be NaN.
 _GIVEN_BY_MATRIX = (qp.QubitUnitary, qp.DiagonalQubitUnitary, qp.BlockEncode, qp.SpecialUnitary)
 _WIDEST_FIXED_MATRIX = 4
+_NAMED_GATES = frozenset(
+    {"Hadamard", "PauliX", "PauliY", "PauliZ", "S", "T", "SX", "CNOT", "CY", "CZ", "CH", "SWAP"}
+    | {"ISWAP", "Toffoli", "CCZ", "CSWAP"}
+)
 
 
 class NotUnitary(ValueError):
@@ -53,7 +57,7 @@ def _dense(value: Any) -> Any:
 def can_lower(op: Operator) -> bool:
     """Tell whether an operation describes itself in a way that `lower` can use."""
     return (
-        isinstance(op, _NO_EFFECT) or op.has_matrix or op.has_sparse_matrix or op.has_decomposition
+        isinstance(op, NO_EFFECT) or op.has_matrix or op.has_sparse_matrix or op.has_decomposition
     )
 
 
@@ -70,7 +74,7 @@ def lower(operations: Iterable[Operator], index: Mapping[Any, int]) -> list[Lowe
 
 
 def _lower(op: Operator, index: Mapping[Any, int], used: set[int]) -> Iterator[Lowered]:
-    if isinstance(op, _NO_EFFECT):
+    if isinstance(op, NO_EFFECT):
         return
     wires = tuple(index[label] for label in op.wires)
     gate = type(op)
@@ -105,3 +109,16 @@ def _lower(op: Operator, index: Mapping[Any, int], used: set[int]) -> Iterator[L
 def _needs_matrix(op: Operator) -> bool:
     has_matrix = op.has_matrix or op.has_sparse_matrix
     return has_matrix and (isinstance(_innermost(op), _GIVEN_BY_MATRIX) or not op.has_decomposition)
+
+
+def as_operation(gate: Gate, value: Any) -> Operator:
+    """Turn a gate with its value back into a PennyLane operation."""
+    if gate.prepares:
+        return qp.StatePrep(value, gate.wires, normalize=True)
+    if gate.type is None:
+        return qp.QubitUnitary(value, gate.wires)
+    if gate.slot:
+        return getattr(qp, gate.type.name)(value, wires=gate.wires)
+    if gate.type.name in _NAMED_GATES:
+        return getattr(qp, gate.type.name)(wires=gate.wires)
+    return qp.QubitUnitary(gate.type.table[0], gate.wires)

@@ -18,6 +18,7 @@ from ..runtime.sharding import any_sharding
 from .batches import Batch, FusedBatch
 from .device_route import DeviceBatch
 from .plugin import JaxDevice
+from .sampling.devices import shots_of
 from .tapes import plain_params, record, require_circuit, wire_order
 from .tracing import Untraceable, trace
 
@@ -29,10 +30,11 @@ class SlowCircuitWarning(UserWarning):
 def bind(circuit: Any, rows: Tensor, params: Any) -> Batch:
     """Bind a QNode, as it is now, to checked rows."""
     require_circuit(circuit, params)
-    if circuit.shots or circuit.device.shots:
+    if shots_of(circuit):
         raise ValueError(
-            "The circuit has shots, and its result would not be exact. Sampled circuits are not "
-            "supported: pass qp.set_shots(circuit, None), on a device without shots."
+            "The circuit has shots, and samples do not give its state. Pass "
+            "qp.set_shots(circuit, None) on a simulator, or use what can be measured: "
+            "kernel_matrix, or Ensemble.from_circuit with diagonalize."
         )
     rows, params = inexact(rows), plain_params(params)
     # Subclasses are left out on purpose: noise inserted on a device makes one.

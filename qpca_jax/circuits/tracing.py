@@ -1,14 +1,14 @@
 """Trace a QNode once, into a circuit and the values that each row feeds it."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pennylane as qp
-from jax.extend.core import Jaxpr
+from jax.extend.core import ClosedJaxpr, Jaxpr
 
 from ..runtime.arrays import Tensor, dagger, float_dtype, inexact, matmul, namespace
 from ..runtime.checks import INPUT_TOLERANCE, require, require_unit
@@ -25,6 +25,23 @@ class Untraceable(Exception):
     """The circuit needs its row as concrete numbers."""
 
 
+def trace_row(
+    function: Callable[[Tensor], Any], circuit: qp.QNode, rows: Tensor, params: Any
+) -> ClosedJaxpr:
+    """Trace a function that records the circuit for one row."""
+    row = jax.ShapeDtypeStruct(rows.shape[1:], float_dtype(jnp.iscomplexobj(rows)))
+    try:
+        traced = jax.make_jaxpr(function)(row)
+    except NotUnitary:
+        raise
+    except Exception as error:
+        # Tracers fail in many ways. A true mistake shows again when the circuit gets numbers.
+        raise Untraceable(str(error).splitlines()[0] if str(error) else repr(error)) from error
+    if any(eq.primitive.name in ("gather", "dynamic_slice") for eq in traced.jaxpr.eqns):
+        _probe_indices(circuit, row, params)
+    return traced
+
+
 def trace(circuit: qp.QNode, rows: Tensor, params: Any) -> tuple[Circuit, Banks]:
     """Return the gates of a QNode, and their values for every row."""
     lowered: list[Lowered] = []
@@ -36,17 +53,8 @@ def trace(circuit: qp.QNode, rows: Tensor, params: Any) -> tuple[Circuit, Banks]
         lowered.extend(lower(tape.operations, {label: i for i, label in enumerate(wires)}))
         return [_as_operand(gate.value) for gate in lowered if gate.kind]
 
-    row = jax.ShapeDtypeStruct(rows.shape[1:], float_dtype(jnp.iscomplexobj(rows)))
-    try:
-        traced = jax.make_jaxpr(gate_values)(row)
-    except NotUnitary:
-        raise
-    except Exception as error:
-        # Tracers fail in many ways. A true mistake shows again when the circuit gets numbers.
-        raise Untraceable(str(error).splitlines()[0] if str(error) else repr(error)) from error
+    traced = trace_row(gate_values, circuit, rows, params)
     jaxpr = traced.jaxpr
-    if any(eq.primitive.name in ("gather", "dynamic_slice") for eq in jaxpr.eqns):
-        _probe_indices(circuit, row, params)
     kinds = [gate.kind for gate in lowered if gate.kind]
     outputs = [
         _before_cast(jaxpr, var) if kind == "bits" else var

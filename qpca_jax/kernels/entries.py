@@ -6,12 +6,10 @@ import numpy as np
 import pennylane as qp
 
 from ..circuits.routes import bind
+from ..circuits.sampling.devices import shots_of
+from ..circuits.sampling.recorded import record_rows
 from ..runtime.arrays import Tensor, abs2
-
-
-def shots_of(circuit: qp.QNode) -> int | None:
-    """Return the shots behind each entry of a circuit's kernel, or None if it is exact."""
-    return (circuit.shots or circuit.device.shots).total_shots
+from .measured import measured_entries
 
 
 def kernel_entries(
@@ -25,7 +23,11 @@ def kernel_entries(
 ) -> Tensor:
     """Return K[l, m] for each (l, m) in `pairs`. With shots, each costs at most one circuit."""
     used, places = np.unique(pairs, return_inverse=True)
+    places = places.reshape(-1, 2)
+    if shots_of(circuit):
+        circuits = record_rows(circuit, rows[used], params)
+        return measured_entries(circuits, places, jobs=jobs, key=key)
     batch = bind(circuit, rows[used], params)
     states = np.asarray(batch.states()).reshape(len(used), -1)
-    overlaps = np.vecdot(*states[places.reshape(-1, 2).T])
+    overlaps = np.vecdot(*states[places.T])
     return overlaps.real if batch.is_mixed else abs2(overlaps)

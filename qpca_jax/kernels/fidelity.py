@@ -14,12 +14,16 @@ from jaxtyping import Array, Float
 
 from ..circuits.batches import Batch
 from ..circuits.routes import bind, stack_rows
+from ..circuits.sampling.devices import shots_of
+from ..circuits.sampling.jobs import Jobs
+from ..circuits.sampling.recorded import record_rows
 from ..linalg.fidelity import fidelities, fill_fidelities
 from ..linalg.products import mirror_lower
 from ..runtime.arrays import Tensor, float_dtype, spans
 from ..runtime.host import fill_on_host, on_one_cpu, to_jax, with_derivative_of
 from ..runtime.memory import require_memory, total_memory
 from ..runtime.sharding import any_sharding, n_shards
+from .measured import measured_kernel
 
 # The arrays that the JAX engine and its reverse sweep hold for each state.
 _JAX_COPIES = 6
@@ -35,14 +39,19 @@ def kernel_matrix(
     *,
     params: Any = None,
     max_memory: float | None = None,
-    jobs: Any = None,
+    jobs: Jobs | None = None,
     key: Any = None,
+    mitigate: bool = False,
 ) -> Float[Array, "n m"]:
     """Return K[l, m] = |<psi(x_l)|psi(y_m)>|^2, from one simulation of each row.
 
     Without `Y`, this is the exactly symmetric Gram matrix of `X`. On `default.mixed` it is
     Tr(rho_l rho_m). `max_memory` bounds the bytes of states held at once, half of the machine's
     memory by default; past it the work is done in blocks and some rows are simulated again.
+
+    With shots, each distinct pair of rows costs one circuit, sent as `jobs` says, and the result
+    holds the raw frequencies. `key` seeds a simulator's noise and is required under `jit`.
+    `mitigate=True` undoes depolarizing noise, for one more circuit per row.
 
     >>> @qp.qnode(qp.device("lightning.qubit", wires=1))
     ... def circuit(x):
@@ -59,6 +68,9 @@ def kernel_matrix(
     shape = (n, n if Y is None else len(rows) - n)
     shard = (-(-n // n_shards(rows)), shape[1])
     require_memory("The kernel matrix", shard, float_dtype(), "Compute it in pieces, X against Y.")
+    if shots_of(circuit):
+        circuits = record_rows(circuit, rows, params)
+        return to_jax(measured_kernel(circuits, n, jobs=jobs, key=key, mitigate=mitigate))
     return to_jax(batch_kernel(bind(circuit, rows, params), n, float(budget)))
 
 

@@ -10,11 +10,15 @@ from jaxtyping import Array, Float
 
 from ..circuits.batches import Batch
 from ..circuits.routes import bind, stack_rows
+from ..circuits.sampling.devices import shots_of
+from ..circuits.sampling.jobs import Jobs
+from ..circuits.sampling.recorded import record_rows
 from ..runtime.arrays import Tensor, abs2, float_dtype, is_traced, matmul, namespace, spans
 from ..runtime.checks import as_array, require
 from ..runtime.host import localize, prefer_host, to_jax
 from ..runtime.memory import require_memory
 from ..runtime.sharding import any_sharding, mesh_of
+from .measured import measured_bloch_vectors
 
 _BLOCK_BYTES = 2**28
 
@@ -62,11 +66,19 @@ def _gaussian(gamma: Tensor, left: Tensor, right: Tensor = None) -> Tensor:
 
 @any_sharding
 def projected_kernel_matrix(
-    circuit: qp.QNode, X: Any, Y: Any = None, *, params: Any = None, gamma: Any = 1.0
+    circuit: qp.QNode,
+    X: Any,
+    Y: Any = None,
+    *,
+    params: Any = None,
+    gamma: Any = 1.0,
+    jobs: Jobs | None = None,
+    key: Any = None,
 ) -> Float[Array, "n m"]:
     """Return K[l, m] = exp(-gamma sum_j |rho_j(x_l) - rho_j(y_m)|_F^2).
 
     rho_j is the reduced state of wire j. Unlike the fidelity, this does not vanish on many qubits.
+    With shots it takes three circuits per row; `jobs` and `key` are as in `kernel_matrix`.
 
     >>> @qp.qnode(qp.device("lightning.qubit", wires=1))
     ... def circuit(x):
@@ -81,6 +93,9 @@ def projected_kernel_matrix(
     rows, n = stack_rows(X, Y)
     shape = (n, len(rows) - n or n)
     require_memory("The kernel matrix", shape, float_dtype(), "Compute it in pieces, X against Y.")
-    features = _features(bind(circuit, rows, params))
+    if shots_of(circuit):
+        features = measured_bloch_vectors(record_rows(circuit, rows, params), jobs=jobs, key=key)
+    else:
+        features = _features(bind(circuit, rows, params))
     sides = (features,) if Y is None else (features[:n], features[n:])
     return to_jax(prefer_host(_gaussian, gamma, *sides))

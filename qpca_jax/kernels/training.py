@@ -10,7 +10,9 @@ import numpy as np
 import pennylane as qp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from ..circuits.tapes import plain_params
+from ..circuits.sampling.devices import shots_of
+from ..circuits.sampling.jobs import Jobs
+from ..circuits.tapes import plain_params, record, require_circuit
 from ..runtime.arrays import Tensor, inexact, is_traced, matmul
 from ..runtime.checks import as_count, as_key, as_rows, require_choice
 from ..runtime.progress import progress_bar
@@ -81,6 +83,7 @@ def train_kernel(
     task: str = "auto",
     kernel: Callable[..., Tensor] = kernel_matrix,
     progress: bool = False,
+    jobs: Jobs | None = None,
     key: PRNGKeyArray | int = 0,
 ) -> KernelFit:
     """Minimize a loss of the kernel of `circuit(x, params)` with an optax optimizer.
@@ -88,7 +91,8 @@ def train_kernel(
     `loss` is "centered_alignment" or "alignment" (both negated), "ridge" (the leave-one-out error
     of kernel ridge regression), or a function `loss(K, y)`. Each step draws `batch_size` rows, or
     all of them for None. `optimizer` defaults to `optax.adam(0.05)`. `kernel` may also be
-    `projected_kernel_matrix`. `balance` and `task` are as in `target_alignment`.
+    `projected_kernel_matrix`. `balance` and `task` are as in `target_alignment`. With shots,
+    the gradient is measured by parameter shift, through `jobs`.
 
     >>> @qp.qnode(qp.device("qpca.jax", wires=1))
     ... def circuit(x, scale):
@@ -111,16 +115,18 @@ def train_kernel(
     trained, fixed = _trainable(params)
     if not is_traced(rows, trained):
         # Outside the compiled loop, a mistake in the circuit gets its plain error.
-        kernel(circuit, rows[:1], params=eqx.combine(trained, fixed))
+        require_circuit(circuit, params)
+        record(circuit, np.asarray(rows[0]), eqx.combine(trained, fixed))
 
     def step(carry: Any, key: PRNGKeyArray, rows: Tensor, targets: Tensor) -> tuple[Any, Tensor]:
-        trained, state = carry
+        (trained, state), (key, noise) = carry, jax.random.split(key)
+        options = {"jobs": jobs, "key": noise} if shots_of(circuit) else {}
         if size < len(rows):
             chosen = jax.random.choice(key, len(rows), (size,), replace=False)
             rows, targets = jnp.asarray(rows)[chosen], jnp.asarray(targets)[chosen]
 
         def objective(trained: Any) -> Tensor:
-            matrix = kernel(circuit, rows, params=eqx.combine(trained, fixed))
+            matrix = kernel(circuit, rows, params=eqx.combine(trained, fixed), **options)
             if callable(loss):
                 return loss(matrix, targets)
             return _LOSSES[loss](matrix, ideal_kernel(targets, is_classes, balance))

@@ -1,18 +1,21 @@
 """Positive semidefinite operators, held as a matrix or as the rows that they are made of."""
 
 from collections.abc import Iterator
+from typing import ClassVar
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 
-from ..runtime.arrays import Tensor, inexact, matmul, namespace, pad_to, spans
+from ..runtime.arrays import Tensor, inexact, matmul, namespace, pad_to, spans, squared_norms
 from ..runtime.sharding import mesh_of
-from .products import inner_products, sum_of_outer_products
+from .products import inner_products, orthonormal_combinations, sum_of_outer_products
 
 # Rows are converted to double precision in blocks that stay in the cache for their product.
 _BLOCK_ENTRIES = 2**20
+# Subtracting |mu><mu| afterwards saves a pass over the rows, and loses at most one digit.
+_LARGEST_SUBTRACTED_MEAN = 0.9
 
 
 def _largest(matrix: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -34,6 +37,7 @@ class Dense(eqx.Module):
     """An operator given by its matrix."""
 
     entries: Tensor
+    origin: ClassVar[None] = None
 
     @property
     def width(self) -> int:
@@ -63,7 +67,7 @@ class Dense(eqx.Module):
 class Mixture(eqx.Module):
     """The sum of weights[i] |v_i><v_i|, where v_i = scales[i] rows[i] - origin.
 
-    The scales let small integers such as pixels be stored as they came.
+    The origin is None or the mean. The scales let small integers such as pixels be stored as they came.
     """
 
     rows: Tensor
@@ -93,15 +97,17 @@ class Mixture(eqx.Module):
         buffer = np.empty((size, self.width), np.promote_types(self.rows.dtype, float))
         for span in spans(len(roots), size):
             block = buffer[: span.stop - span.start]
-            np.copyto(block, self.rows[span])
-            block *= factors[span]
+            np.multiply(self.rows[span], factors[span], out=block)
             if self.origin is not None:
                 block -= roots[span] * self.origin
             yield block
 
     def matrix(self) -> Tensor:
         if namespace(self) is np:
-            return sum_of_outer_products(self._blocks())
+            if self.origin is None or squared_norms(self.origin) > _LARGEST_SUBTRACTED_MEAN:
+                return sum_of_outer_products(self._blocks())
+            moment = Mixture(self.rows, self.weights, self.scales).matrix()
+            return moment - np.outer(self.origin, self.origin.conj())
         vectors = self.vectors()
         product = matmul(vectors.T * self.weights, vectors.conj())
         return (product + product.T.conj()) / 2
@@ -126,12 +132,9 @@ class Mixture(eqx.Module):
         n = len(self.rows)
         if n >= self.width or (mesh_of(self) is not None and 2 * n >= self.width):
             return _largest(self.matrix(), k)
-        vectors, xp = self.vectors(), namespace(self)
-        roots = xp.sqrt(inexact(self.weights))
+        vectors, roots = self.vectors(), inexact(self.weights) ** 0.5
         values, mixing = _largest(inner_products(vectors) * roots * roots[:, None], min(k, n))
-        columns = pad_to(matmul(mixing * roots, vectors).T, k)
-        # QR scales the vectors, and continues them orthonormally past the rank.
-        return pad_to(values, k), xp.linalg.qr(columns)[0].T
+        return pad_to(values, k), orthonormal_combinations(pad_to(mixing * roots, k, n), vectors)
 
 
 Operator = Dense | Mixture

@@ -24,9 +24,17 @@ class Components(eqx.Module):
     """
 
     values: Float[Array, " k"]
-    vectors: Inexact[Array, "k d"]
+    vectors: Inexact[Array, "k d"]  # None if measured with shots, like origin
     origin: Inexact[Array, " d"]
     n_features: int = eqx.field(static=True)
+
+    def _vectors(self) -> Tensor:
+        if self.vectors is None:
+            raise ValueError(
+                "These components were measured with shots, so their amplitudes are not known. "
+                "Use fit.circuit(i) to prepare one, and fit.scores to project on them."
+            )
+        return localize(self.vectors)
 
     def _rows(self, name: str, value: Any, widths: set[int]) -> tuple[Tensor, tuple[int, ...]]:
         """Return checked rows, and the leading shape that the result should have."""
@@ -38,7 +46,7 @@ class Components(eqx.Module):
         return rows, array.shape[:-1]
 
     def _states(self, states: Any) -> tuple[Tensor, tuple[int, ...]]:
-        return self._rows("states", states, {self.n_features, self.vectors.shape[1]})
+        return self._rows("states", states, {self.n_features, self._vectors().shape[1]})
 
     def transform(self, states: Any, *, align: bool = False) -> Inexact[Array, "n k"]:
         """Return the scores <v_j|psi - origin> of each state.
@@ -47,7 +55,7 @@ class Components(eqx.Module):
         real and non-negative.
         """
         rows, shape = self._states(states)
-        bras, origin = localize(self.vectors).conj().T, localize(self.origin)
+        bras, origin = self._vectors().conj().T, localize(self.origin)
         scores = matmul(rows, bras[: rows.shape[1]]) - matmul(origin, bras)
         if align:
             first = namespace(scores).where(abs2(scores[:, :1]) > 0, scores[:, :1], 1)
@@ -57,21 +65,21 @@ class Components(eqx.Module):
     def inverse_transform(self, scores: Any) -> Inexact[Array, "n d"]:
         """Return origin + sum_j scores[j] v_j, padded to 2**w and not renormalized."""
         rows, shape = self._rows("scores", scores, {len(self.values)})
-        states = matmul(rows, localize(self.vectors)) + localize(self.origin)
+        states = matmul(rows, self._vectors()) + localize(self.origin)
         return to_jax(states.reshape(*shape, -1))
 
     def infidelity(self, states: Any) -> Float[Array, " n"]:
         """Return the weight 1 - sum_j |<v_j|psi>|^2 of each unit vector outside the components."""
         rows, shape = self._states(states)
         rows = require_unit("states", rows, "Normalize them, or pass ensemble.states.")
-        vectors = localize(self.vectors)
+        vectors = self._vectors()
         rows = pad_to(rows, vectors.shape[1])
         # The residual keeps its digits when the infidelity is far below the rounding of 1 - P.
         residual = rows - matmul(matmul(rows, vectors.conj().T), vectors)
         return to_jax(squared_norms(residual).reshape(shape))
 
     def __repr__(self) -> str:
-        k, size = self.vectors.shape[-2:]
+        k, size = self.values.shape[-1], 2 ** max(1, (self.n_features - 1).bit_length())
         return f"Components({k} of {size}, values={show(self.values)})"
 
 
@@ -93,9 +101,12 @@ def principal_components(ensemble: Ensemble, k: int, *, center: bool = False) ->
     require_memory("The components", (k, size), complex, "Ask for fewer.")
     operator = localize(ensemble.operator)
     require_memory("The Gram matrix", (operator.max_rank,) * 2, complex, "Use fewer rows.")
-    values, vectors = leading_eigenpairs(operator.centered() if center else operator, min(k, width))
+    operator = operator.centered() if center else operator
+    values, vectors = leading_eigenpairs(operator, min(k, width))
     vectors = pad_to(fix_phases(vectors), k, size)
     if k > width:
         vectors = vectors + np.eye(k, size) * (np.arange(size) >= width)
-    origin = ensemble.mean() if center else np.zeros(size, vectors.dtype)
+    origin = (
+        np.zeros(size, vectors.dtype) if operator.origin is None else pad_to(operator.origin, size)
+    )
     return Components(*to_jax((pad_to(values, k), vectors, origin)), width)

@@ -8,7 +8,11 @@ import jax.numpy as jnp
 import pennylane as qp
 from jaxtyping import Array, Float, Inexact
 
+from ..circuits.preparations import Amplitudes, Preparations
 from ..circuits.routes import bind
+from ..circuits.sampling.devices import Backend, shots_of
+from ..circuits.sampling.recorded import Recorded, record_rows
+from ..linalg.eigen import leading_eigenpairs
 from ..linalg.operators import Dense, Mixture, Operator
 from ..runtime.arrays import Tensor, dagger, inexact, matmul, namespace, pad_to
 from ..runtime.checks import as_rows, require_choice, require_unit
@@ -29,14 +33,16 @@ class Ensemble(eqx.Module):
      [0.   0.25]]
     """
 
-    operator: Operator
+    # An ensemble from a circuit keeps its circuits too. With shots, they are all that it has.
+    _operator: Operator | None
+    _circuits: tuple[Preparations, Tensor] | None
 
-    def __init__(self, states: Any, weights: Any = None) -> None:
-        if not isinstance(states, Dense | Mixture):
+    def __init__(self, states: Any, weights: Any = None, *, _circuits: Any = None) -> None:
+        if _circuits is None and not isinstance(states, Dense | Mixture):
             fix = "Normalize them, or use Ensemble.from_data."
             rows = require_unit("states", inexact(as_rows("states", states, ndim=2)), fix)
             states = Mixture(owned_copy(rows), probabilities(weights, len(rows)))
-        self.operator = to_jax(states)
+        self._operator, self._circuits = to_jax((states, _circuits))
 
     @classmethod
     @any_sharding
@@ -57,12 +63,19 @@ class Ensemble(eqx.Module):
     def from_circuit(
         cls, circuit: qp.QNode, X: Any, *, params: Any = None, weights: Any = None
     ) -> "Ensemble":
-        """Take the state that `circuit` prepares for each row of `X`, pure or mixed."""
+        """Take the state that `circuit` prepares for each row of `X`, pure or mixed.
+
+        With shots nothing is run: the ensemble keeps the circuits, on the wires that they touch,
+        for `diagonalize` and `ensemble_average`.
+        """
         rows = as_rows("X", X)
         weights = probabilities(weights, len(rows))
+        if shots_of(circuit):
+            return cls(None, _circuits=(record_rows(circuit, rows, params), weights))
         batch = bind(circuit, rows, params)
         states = localize(batch.states())
-        return cls(_average(states, weights) if batch.is_mixed else Mixture(states, weights))
+        operator = _average(states, weights) if batch.is_mixed else Mixture(states, weights)
+        return cls(operator, _circuits=(jax.tree.map(owned_copy, batch), weights))
 
     @classmethod
     @any_sharding
@@ -72,8 +85,52 @@ class Ensemble(eqx.Module):
         return cls(_average(rhos, probabilities(weights, len(rhos))))
 
     @property
+    def backend(self) -> Backend | None:
+        """The device and shots of an ensemble that can only be measured."""
+        circuits = self._circuits and self._circuits[0]
+        return circuits.backend if isinstance(circuits, Recorded) else None
+
+    @property
+    def operator(self) -> Operator:
+        """Rho, as a matrix or as weighted rows."""
+        if self._operator is None:
+            raise ValueError(
+                "This ensemble's circuit has shots, so its states and matrices cannot be read. "
+                "Use the variational solver, qpca_jax.diagonalize(ensemble, k)."
+            )
+        return self._operator
+
+    @property
+    def max_rank(self) -> int:
+        """An upper bound on the rank of rho."""
+        return 2**self.n_qubits if self._operator is None else self._operator.max_rank
+
+    @property
+    def is_real(self) -> bool:
+        """Whether rho is known to be real. The arrays must be concrete."""
+        if self._operator is not None:
+            return not any(
+                np.asarray(leaf).imag.any()
+                for leaf in jax.tree.leaves(self._operator)
+                if leaf.dtype.kind == "c"
+            )
+        circuits = self.preparations()[0]
+        return isinstance(circuits, Recorded) and circuits.is_real
+
+    def preparations(self) -> tuple[Preparations, Tensor]:
+        """Return a circuit for each state, and the probabilities to draw them with."""
+        if self._circuits is not None:
+            return self._circuits
+        if isinstance(self.operator, Mixture):
+            return Amplitudes(self.states), self.weights
+        values, vectors = leading_eigenpairs(self.operator, self.n_features)
+        return Amplitudes(pad_to(vectors, 2**self.n_qubits)), values / values.sum()
+
+    @property
     def n_features(self) -> int:
         """The width of the states before padding."""
+        if self._circuits is not None:
+            return 2 ** self._circuits[0].n_wires
         return self.operator.width
 
     @property
@@ -93,20 +150,20 @@ class Ensemble(eqx.Module):
 
     @property
     def weights(self) -> Float[Array, " n"]:
-        """The probabilities of a pure ensemble's states."""
-        return self._pure().weights
+        """The probabilities of the states."""
+        return self._pure().weights if self._circuits is None else self._circuits[1]
 
     @any_sharding
     def _matrix(self, what: str, center: bool) -> Tensor:
-        size = 2**self.n_qubits
-        dtype = jnp.result_type(float, *(leaf.dtype for leaf in jax.tree.leaves(self)))
+        size, operator = 2**self.n_qubits, self.operator
+        dtype = jnp.result_type(float, *(leaf.dtype for leaf in jax.tree.leaves(operator)))
         fix = "principal_components does not need it."
         require_memory(what, (size, size), dtype, fix)
 
         def matrix(operator: Operator) -> Tensor:
             return pad_to((operator.centered() if center else operator).matrix(), size, size)
 
-        return to_jax(prefer_host(matrix, self.operator))
+        return to_jax(prefer_host(matrix, operator))
 
     def density_matrix(self) -> Inexact[Array, "d d"]:
         """Return rho = sum_i p_i |psi_i><psi_i|."""
@@ -124,15 +181,16 @@ class Ensemble(eqx.Module):
     @any_sharding
     def symmetrized(self) -> "Ensemble":
         """Return the ensemble of +psi_i and -psi_i, whose mean is 0 and whose covariance is rho."""
-        if isinstance(self.operator, Dense):
+        if not isinstance(self._operator, Mixture):
             return self
-        mixture = localize(self.operator)
+        mixture = localize(self._operator)
         xp, states = namespace(mixture), mixture.vectors()
         return Ensemble(Mixture(xp.concatenate([states, -states]), xp.tile(mixture.weights / 2, 2)))
 
     def __repr__(self) -> str:
-        is_mixed = isinstance(self.operator, Dense)
-        content = "mixed states" if is_mixed else f"{len(self.weights)} pure states"
+        kind = "circuits" if self._operator is None else "pure states"
+        is_mixed = isinstance(self._operator, Dense)
+        content = "mixed states" if is_mixed else f"{self.weights.shape[-1]} {kind}"
         return f"Ensemble({content} on {self.n_qubits} qubits)"
 
 

@@ -51,7 +51,9 @@ def abs2(array: Tensor) -> Tensor:
 def squared_norms(rows: Tensor) -> Tensor:
     """Return the squared length of each row."""
     if namespace(rows) is np:
-        return np.vecdot(rows, rows).real
+        # Not vecdot: it wakes NumPy's BLAS threads, which then compete with SciPy's.
+        parts = (rows.real, rows.imag) if rows.dtype.kind == "c" else (rows,)
+        return sum(np.einsum("...i,...i->...", part, part) for part in parts)
     return abs2(rows).sum(-1)
 
 

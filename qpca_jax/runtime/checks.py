@@ -114,6 +114,13 @@ def as_key(key: Any) -> Tensor:
     return key
 
 
+def as_generator(key: Any) -> np.random.Generator:
+    """Return a NumPy generator for a concrete key or seed, or a fresh one for None."""
+    if key is None or isinstance(key, numbers.Integral):
+        return np.random.default_rng(None if key is None else int(key))
+    return np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
+
+
 def require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
     """Check that `value` is one of the named options."""
     if value not in choices:

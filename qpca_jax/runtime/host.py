@@ -20,6 +20,11 @@ def on_one_cpu(*trees: Any) -> bool:
     return jax.default_backend() == "cpu" and mesh_of(trees) is None
 
 
+def is_staging() -> bool:
+    """Tell whether `jit` or a loop is tracing the caller, even if its arrays are concrete."""
+    return is_traced(jax.device_put(np.zeros(())))
+
+
 def localize(tree: Any) -> Any:
     """View the concrete CPU arrays of a pytree as NumPy arrays, which need no compilation."""
 

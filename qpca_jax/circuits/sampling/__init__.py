@@ -1,0 +1,1 @@
+"""Measured circuits: what runs on hardware, and on simulators with shots."""

@@ -1,0 +1,65 @@
+"""Quantum PCA by phase estimation (Lloyd, Mohseni and Rebentrost, 2014), simulated exactly."""
+
+import math
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..runtime.arrays import dagger, matmul, namespace
+from ..runtime.checks import as_count
+from ..runtime.host import localize, to_jax
+from ..runtime.memory import require_memory
+from ..runtime.summary import show
+from .ensemble import Ensemble, require_ensemble
+
+# The default number of copies makes the error scale t^2 / n this small.
+_DEFAULT_ERROR = 0.05
+
+
+class PhaseEstimate(eqx.Module):
+    """The probability of reading each of `values`, and the `copies` of rho that one shot takes."""
+
+    values: Float[Array, " outcomes"]
+    probabilities: Float[Array, " outcomes"]
+    copies: int = eqx.field(static=True)
+
+    def __repr__(self) -> str:
+        return f"PhaseEstimate({self.copies:,} copies, probabilities={show(self.probabilities)})"
+
+
+def phase_estimation(
+    ensemble: Ensemble, *, bits: int = 5, copies: int | None = None
+) -> PhaseEstimate:
+    """Return the outcomes of phase estimation on rho, which gives r_j with probability r_j.
+
+    Bit b controls exp(-i rho t 2**b), with t = 2 pi (1 - 2**-bits). Each time t is covered by
+    `copies` partial swaps with fresh copies of rho, and the error falls as 1 / `copies`.
+
+    >>> estimate = qj.phase_estimation(qj.Ensemble(np.eye(2), weights=[2, 1]), bits=2)
+    >>> print(np.round(np.array(estimate.probabilities), 2))  # at the values 0, 1/3, 2/3 and 1
+    [0.   0.33 0.66 0.  ]
+    """
+    require_ensemble(ensemble)
+    n = 2 ** as_count("bits", bits)
+    time, size = 2 * math.pi * (1 - 1 / n), 2**ensemble.n_qubits
+    if copies is None:
+        copies = math.ceil((n - 1) * time**2 / _DEFAULT_ERROR)
+    copies = as_count("copies", copies)
+    require_memory("The joint state", (3, n, n, size, size), complex, "Use fewer bits or qubits.")
+    rho = localize(ensemble.density_matrix())
+    xp, step = namespace(rho), time / copies
+    # One controlled partial swap multiplies a block of the joint state by this, on each side
+    # whose control is 1. If both are, the block is a function of rho and only moves toward it.
+    one_sided = math.cos(step) * np.eye(size) - 1j * math.sin(step) * rho
+    turn, blocks = xp.linalg.matrix_power(one_sided, copies), rho[None, None] / n
+    for bit in range(bits):
+        kept = math.cos(step) ** (2 * copies * 2**bit)
+        both = kept * blocks + (1 - kept) * blocks.trace(axis1=2, axis2=3)[..., None, None] * rho
+        rows = ([blocks, matmul(blocks, dagger(turn))], [matmul(turn, blocks), both])
+        blocks = xp.concatenate([xp.concatenate(row, axis=1) for row in rows])
+        turn = matmul(turn, turn)
+    register = blocks.trace(axis1=2, axis2=3)
+    probabilities = xp.fft.fft(xp.fft.ifft(register, axis=0), axis=1).diagonal().real
+    results = (np.arange(n) / (n - 1), xp.maximum(probabilities, 0))
+    return PhaseEstimate(*to_jax(results), copies * (n - 1) + 1)

@@ -1,0 +1,157 @@
+"""The result of `diagonalize`."""
+
+import os
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+import pennylane as qp
+from jaxtyping import Array, Float
+
+from ...circuits.routes import states
+from ...circuits.sampling.devices import shots_of
+from ...circuits.sampling.identity import digest
+from ...circuits.sampling.jobs import Jobs
+from ...circuits.sampling.recorded import record_rows
+from ...runtime import storage
+from ...runtime.arrays import Tensor
+from ...runtime.checks import as_count, as_rows
+from ...runtime.host import to_jax
+from ...runtime.summary import show
+from ..components import Components
+from .ansatz import Ansatz, bricks
+from .layer import VariationalDiagonalizer
+from .readouts import record_ansatz
+from .scores import Scores, measure_scores
+
+_KIND, _VERSION = "variational fit", 1
+
+
+class VariationalFit(eqx.Module):
+    """Principal components, with the circuits that prepare them.
+
+    Attributes:
+        components: as from `principal_components`. With shots they have values but no vectors.
+        layer: the trained `VariationalDiagonalizer`.
+        history: the cost at each step.
+        error_bound: a bound on the largest error of an eigenvalue. With shots it allows for four
+            standard errors.
+        standard_errors: the shot noise of each eigenvalue, or zeros.
+        phases: the phase of each of `components.vectors`, relative to what its circuit prepares.
+        outcomes: for each component, the bit string z with V^dagger |z> = the component.
+        converged: whether the bound met the tolerance, or with shots, whether the cost settled.
+    """
+
+    components: Components
+    layer: VariationalDiagonalizer
+    history: Float[Array, " steps"]
+    error_bound: Float[Array, ""]
+    standard_errors: Float[Array, " k"]
+    phases: Tensor
+    outcomes: tuple[int, ...] = eqx.field(static=True)
+    converged: bool = eqx.field(static=True)
+
+    @property
+    def params(self) -> Any:
+        """The trained parameters of the ansatz."""
+        return self.layer.params
+
+    def __repr__(self) -> str:
+        status = "converged" if self.converged else "NOT converged"
+        return (
+            f"VariationalFit(values={show(self.components.values)}, "
+            f"error_bound={float(self.error_bound):.2g}, {status} after {len(self.history)} steps)"
+        )
+
+    def circuit(self, i: int) -> qp.QNode:
+        """Return a QNode that prepares component i, up to a global phase, and returns its state.
+
+        Its `func` applies the gates inside another QNode, and `qp.to_openqasm` exports it.
+        """
+        outcome = self.outcomes[as_count("i", i, least=0, most=len(self.outcomes) - 1)]
+        operations = self.layer.operations(outcome)
+
+        def prepare() -> Any:
+            for op in operations:
+                qp.apply(op)
+            return qp.state()
+
+        return qp.QNode(prepare, qp.device("lightning.qubit", wires=self.layer.n_qubits))
+
+    def scores(
+        self,
+        circuit: qp.QNode,
+        X: Any,
+        *,
+        params: Any = None,
+        jobs: Jobs | None = None,
+        key: Any = None,
+    ) -> Scores:
+        """Return the scores of the states that `circuit` prepares, measured if it has shots."""
+        layer = self.layer
+        if shots_of(circuit):
+            circuits = record_rows(circuit, as_rows("X", X), params)
+            turn = record_ansatz(layer.ansatz, layer.params, layer.n_qubits)
+            values, errors = measure_scores(circuits, turn, self.outcomes, jobs=jobs, key=key)
+            phases = np.asarray(self.phases)
+            return Scores(*to_jax((values * phases.conj() * phases[0], errors)))
+        components = self.components
+        if components.vectors is None:
+            vectors = layer.vectors(np.array(self.outcomes))
+            components = Components(components.values, vectors, 0 * vectors[0], vectors.shape[1])
+        values = components.transform(states(circuit, X, params=params), align=True)
+        return Scores(values, to_jax(np.zeros(values.shape)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit to a file, whole or not at all."""
+        layer = self.layer
+        leaves, structure = jax.tree.flatten(layer.params)
+        settings = {
+            "layer": {"n_qubits": layer.n_qubits, "k": layer.k, "method": layer.method}
+            | {"cost": layer.variant, "mixing": layer.mixing},
+            "params": structure.unflatten(range(len(leaves))),
+            "own_ansatz": layer.ansatz is not bricks,
+            "gates": _gates_digest(layer),
+            "n_features": self.components.n_features,
+            "outcomes": self.outcomes,
+            "converged": self.converged,
+        }
+        arrays = {f"param_{i}": leaf for i, leaf in enumerate(leaves)}
+        arrays |= {name: getattr(self, name) for name in _ARRAYS}
+        arrays |= {name: getattr(self.components, name) for name in _COMPONENT_ARRAYS}
+        arrays = {name: array for name, array in arrays.items() if array is not None}
+        storage.save(path, _KIND, _VERSION, settings, arrays)
+
+    @classmethod
+    def load(
+        cls, path: str | os.PathLike[str], *, ansatz: Ansatz | None = None
+    ) -> "VariationalFit":
+        """Read a saved fit. One that was trained with an ansatz of your own needs it again."""
+        _, settings, arrays = storage.load(path, _KIND, _VERSION)
+        if settings["own_ansatz"] and ansatz is None:
+            raise ValueError(f"{path} was trained with an ansatz of your own. Pass it as ansatz=.")
+        params = jax.tree.map(lambda i: arrays[f"param_{i}"], settings["params"])
+        layer = VariationalDiagonalizer(**settings["layer"], ansatz=ansatz, params=params)
+        if (
+            settings["own_ansatz"] != (ansatz is not None)
+            or _gates_digest(layer) != settings["gates"]
+        ):
+            raise ValueError(f"{path} was trained with a different ansatz.")
+        found = to_jax(arrays)
+        components = Components(*map(found.get, _COMPONENT_ARRAYS), settings["n_features"])
+        rest = tuple(settings["outcomes"]), settings["converged"]
+        return cls(components, layer, *map(found.get, _ARRAYS), *rest)
+
+
+_ARRAYS = ("history", "error_bound", "standard_errors", "phases")
+_COMPONENT_ARRAYS = ("values", "vectors", "origin")
+
+
+def _gates_digest(layer: VariationalDiagonalizer) -> str:
+    """Identify an ansatz of the user's by its gates, at parameters that any precision holds."""
+    if layer.ansatz is bricks:
+        return ""
+    probe = jax.tree.map(lambda p: (1 + np.arange(p.size).reshape(p.shape) % 97) / 64, layer.params)
+    tape = qp.tape.make_qscript(layer.ansatz)(probe, wires=list(range(layer.n_qubits)))
+    return digest(tape.operations)

@@ -1,0 +1,86 @@
+"""Train a layer from measured counts, with parameter-shift gradients."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from ...circuits.sampling.devices import Backend
+from ..ensemble import Ensemble
+from .exact_training import Limits
+from .layer import VariationalDiagonalizer
+from .readouts import basis_readout, purity_readout, record_ansatz, run_readouts
+
+# A gradient is noisy anyway, so its shots go to a few rows. The final readout draws every shot.
+_DRAWS_PER_STEP = 8
+_READOUT_REPEATS = 10
+_STANDARD_ERRORS = 4
+
+
+def train_measured(
+    layer: VariationalDiagonalizer,
+    ensemble: Ensemble,
+    where: dict[str, Any],
+    optimizer: Any,
+    limits: Limits,
+    key: Any,
+    on_step: Callable[[float], None],
+) -> VariationalDiagonalizer:
+    """Return the layer after `limits.steps` steps. `where` holds the device, shots and jobs."""
+    import optax
+
+    schedule = optax.cosine_decay_schedule(0.3, limits.steps, alpha=0.05)
+    optimizer = optimizer or optax.adam(schedule, b1=0.7)
+    state = optimizer.init(layer)
+
+    def cost(layer: VariationalDiagonalizer, step: int) -> Any:
+        progress = min(1.0, 2 * step / limits.steps)
+        noise = jax.random.fold_in(key, step)
+        return layer.cost(ensemble, progress=progress, key=noise, n_draws=_DRAWS_PER_STEP, **where)
+
+    for step in range(limits.steps):
+        value, gradient = jax.value_and_grad(cost)(layer, step)
+        updates, state = optimizer.update(gradient, state, layer)
+        layer = optax.apply_updates(layer, updates)
+        on_step(float(value))
+        if time.monotonic() > limits.deadline:
+            break
+    return layer
+
+
+def has_settled(history: list[float]) -> bool:
+    """Tell whether the last fifth of the costs is, within their noise, no lower than the one before."""
+    size = len(history) // 5
+    if size < 4:
+        return False
+    earlier, later = np.array(history[-2 * size :]).reshape(2, size)
+    noise = np.diff(history[-2 * size :]).std() / size**0.5
+    return bool(earlier.mean() - later.mean() <= max(2 * noise, 0.005))
+
+
+def read_out(
+    layer: VariationalDiagonalizer, ensemble: Ensemble, backend: Backend, jobs: Any, key: Any
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """Return the k most frequent outcomes, their frequencies and errors, and an error bound."""
+    shots, n_qubits = _READOUT_REPEATS * backend.shots, layer.n_qubits
+    backend = Backend(backend.device, shots, backend.first_labels)
+    keys, turn = jax.random.split(key), record_ansatz(layer.ansatz, layer.params, n_qubits)
+    frequencies = np.asarray(
+        run_readouts([basis_readout(n_qubits)], ensemble, turn, backend, jobs=jobs, key=keys[0])[0]
+    )
+    outcomes = np.argsort(-frequencies, kind="stable")[: layer.k]
+    values = frequencies[outcomes]
+    errors = np.sqrt((values * (1 - values) + 1 / shots) / shots)
+    # The summed squared error is at most Tr rho^2 minus the summed squared diagonal.
+    purity, noise = 1.0, 2 * (frequencies**3).sum() ** 0.5 / shots**0.5
+    if backend.has_room(2 * n_qubits):
+        options = {"jobs": jobs, "key": keys[1], "n_draws": None}
+        purity = float(
+            run_readouts([purity_readout(n_qubits)], ensemble, turn, backend, **options)[0]
+        )
+        noise += shots**-0.5
+    excess = purity - (frequencies**2).sum() + 1 / shots + _STANDARD_ERRORS * noise
+    bound = max(excess, 0) ** 0.5 + _STANDARD_ERRORS * errors.max()
+    return outcomes, values, errors, min(1.0, bound)

@@ -1,0 +1,152 @@
+"""`diagonalize`: a variational layer, trained with defaults that need no tuning."""
+
+import time
+import warnings
+from typing import Any
+
+import jax
+import numpy as np
+
+from ...circuits.sampling.jobs import Jobs
+from ...linalg.eigen import fix_phases
+from ...runtime.arrays import float_dtype, inexact, is_traced
+from ...runtime.checks import as_count, as_generator, as_key
+from ...runtime.host import localize, to_jax
+from ...runtime.progress import progress_bar
+from ..components import Components
+from ..ensemble import Ensemble, require_ensemble
+from . import exact
+from .ansatz import Ansatz, default_depth
+from .exact_training import Limits, Trainer
+from .fit import VariationalFit
+from .layer import VariationalDiagonalizer
+from .measured_training import has_settled, read_out, train_measured
+from .readouts import choose_backend
+
+_EXACT_STEPS, _MEASURED_STEPS, _STARTS = 5000, 60, 3
+
+
+class ConvergenceWarning(UserWarning):
+    """Training stopped before it had converged."""
+
+
+def diagonalize(
+    ensemble: Ensemble,
+    k: int,
+    *,
+    method: str = "vqse",
+    cost: str = "global",
+    max_depth: int | None = None,
+    ansatz: Ansatz | None = None,
+    params: Any = None,
+    tolerance: float = 1e-6,
+    steps: int | None = None,
+    max_seconds: float = np.inf,
+    device: Any = None,
+    shots: int | None = None,
+    jobs: Jobs | None = None,
+    optimizer: Any = None,
+    progress: bool = False,
+    key: Any = 0,
+) -> VariationalFit:
+    """Find the top k components of rho by training a circuit that diagonalizes it.
+
+    `method`, `cost`, `ansatz` and `params` are as in `VariationalDiagonalizer`; `max_depth` caps
+    the default ansatz. On a simulator, L-BFGS runs until the error bound is below `tolerance`,
+    for at most `steps` and `max_seconds`. If the ensemble's circuit has shots, or with `device`
+    and `shots`, an optax `optimizer` takes `steps` measured steps, sent through `jobs`.
+
+    >>> fit = qj.diagonalize(qj.Ensemble.from_data([[1, 1], [1, -1]], weights=[3, 1]), 1)
+    >>> round(float(fit.components.values[0]), 5), fit.converged
+    (0.75, True)
+    """
+    require_ensemble(ensemble)
+    if is_traced(ensemble):
+        raise ValueError(
+            "diagonalize cannot be traced. Use VariationalDiagonalizer in your own loop."
+        )
+    if not (tolerance > 0 and max_seconds > 0):
+        raise ValueError("tolerance and max_seconds must be positive.")
+    n_qubits, backend = ensemble.n_qubits, choose_backend(ensemble, device, shots)
+    k = as_count("k", k, most=2**n_qubits)
+    steps = as_count("steps", steps or (_MEASURED_STEPS if backend else _EXACT_STEPS))
+    if optimizer is not None and backend is None:
+        raise ValueError("optimizer is for circuits with shots. Exact training uses L-BFGS.")
+    limits, history = Limits(tolerance, steps, time.monotonic() + max_seconds), []
+    rng, real = as_generator(key), ensemble.is_real
+    is_partial = (method, cost) == ("vqse", "global")
+    n_vectors = k if is_partial else max(k, ensemble.max_rank)
+    depth = default_depth(n_qubits, n_vectors, real, surplus=1.3 if backend else 2)
+    depth = depth if max_depth is None else min(depth, as_count("max_depth", max_depth, least=0))
+
+    def start() -> VariationalDiagonalizer:
+        options = {"method": method, "cost": cost, "ansatz": ansatz, "params": params}
+        seed = int(rng.integers(2**31))
+        return VariationalDiagonalizer(n_qubits, k, depth=depth, real=real, key=seed, **options)
+
+    with progress_bar(steps if backend else None, "diagonalize", progress) as bar:
+
+        def on_step(value: float) -> None:
+            history.append(value)
+            bar.set_postfix(cost=value, refresh=False)
+            bar.update()
+
+        if backend is None:
+            rounding = 4 * float(np.finfo(float_dtype()).eps)
+            layer, (outcomes, values, found), bound = _train_exactly(
+                start, ensemble, device, limits, on_step, 1 if params is not None else _STARTS
+            )
+            vectors = fix_phases(found)
+            phases, errors = np.vecdot(found, vectors), np.zeros(k)
+            origin, bound = np.zeros_like(vectors[0]), bound + rounding
+            converged = bound <= tolerance
+        else:
+            where = {"device": device, "shots": shots, "jobs": jobs}
+            training, reading = jax.random.split(as_key(key))
+            layer = train_measured(start(), ensemble, where, optimizer, limits, training, on_step)
+            outcomes, values, errors, bound = read_out(layer, ensemble, backend, jobs, reading)
+            vectors, origin, phases, converged = None, None, np.ones(k), has_settled(history)
+    if not converged:
+        warnings.warn(
+            f"diagonalize has not converged after {len(history)} steps: an eigenvalue may be off "
+            f"by up to {bound:.2g}. Allow more depth, steps or time, or try another key.",
+            ConvergenceWarning,
+            stacklevel=2,
+        )
+    components = Components(values, vectors, origin, ensemble.n_features)
+    arrays = to_jax((components, layer, np.array(history), np.float64(bound), errors, phases))
+    return VariationalFit(*arrays, tuple(outcomes.tolist()), bool(converged))
+
+
+def _train_exactly(
+    start: Any, ensemble: Ensemble, device: Any, limits: Limits, on_step: Any, n_starts: int
+) -> Any:
+    """Train in double precision, and start again while steps and time are left."""
+    taken, best = 0, None
+
+    def count(value: float) -> None:
+        nonlocal taken
+        taken += 1
+        on_step(value)
+
+    with jax.enable_x64():
+        operator = jax.tree.map(np.asarray, ensemble.operator)
+        operator = jax.tree.map(inexact, exact.compact(operator, 2**ensemble.n_qubits))
+        layer = start()
+        trainer = Trainer(layer, operator, device)
+        for _ in range(n_starts):
+            result = trainer.train(layer.params, limits._replace(steps=limits.steps - taken), count)
+            if (
+                best is None
+                or result[1].values.sum() > best[1].values.sum()
+                or result[2] <= limits.tolerance
+            ):
+                best = result
+            if (
+                best[2] <= limits.tolerance
+                or taken >= limits.steps
+                or time.monotonic() > limits.deadline
+            ):
+                break
+            layer = start()
+        return localize(best)
