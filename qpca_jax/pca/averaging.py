@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import chain, starmap
 from typing import Any
 
 import numpy as np
@@ -107,21 +108,19 @@ def ensemble_average(
     @cache
     def prepare(copy: int, row: int) -> list[Any]:
         labels = dict(enumerate(registers[copy]))
-        return [op.map_wires(labels) for op in circuits.operations(row)]
+        operations = [op.map_wires(labels) for op in circuits.operations(row)]
+        # Every device can load a state as its first operation, but not all can later on.
+        loads = int(copy == 0 and bool(operations) and isinstance(operations[0], qp.StatePrep))
+        later = (
+            op.decomposition() if isinstance(op, qp.StatePrep) else [op]
+            for op in operations[loads:]
+        )
+        # On a device without wires, the identities give every tape the same wire order.
+        return [*operations[:loads], *map(qp.Identity, registers[copy]), *chain(*later)]
 
     with qp.QueuingManager.stop_recording():
-        # On a device without wires, these give every tape the same wire order.
-        idle = [qp.Identity(wire) for register in registers for wire in register]
         tapes = [
-            QuantumScript(
-                [
-                    *idle,
-                    *(op for pair in enumerate(rows) for op in prepare(*pair)),
-                    *tape.operations,
-                ],
-                flat,
-                shots=n,
-            )
+            QuantumScript([*chain(*starmap(prepare, enumerate(rows))), *tape.operations], flat, n)
             for rows, n in zip(draws.tolist(), shots, strict=True)
         ]
 

@@ -5,6 +5,7 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pennylane as qp
 from jaxtyping import Array, Float, Inexact
 
