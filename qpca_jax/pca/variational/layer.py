@@ -107,9 +107,8 @@ class VariationalDiagonalizer(eqx.Module):
         wires = list(range(self.n_qubits))
         params = jax.tree.map(np.asarray, self.params)
         with qp.queuing.AnnotatedQueue() as queue:
-            for wire in wires:
-                if outcome >> (self.n_qubits - 1 - wire) & 1:
-                    qp.X(wire)
+            for wire in wires:  # An exporter numbers the wires as they first appear.
+                (qp.X if outcome >> (self.n_qubits - 1 - wire) & 1 else qp.Identity)(wire)
             qp.adjoint(self.ansatz, lazy=False)(params, wires=wires)
         return qp.tape.QuantumScript.from_queue(queue).operations
 
