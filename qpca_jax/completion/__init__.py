@@ -1,0 +1,1 @@
+"""Fill in the kernel entries that were never measured, once or as rows keep arriving."""
