@@ -10,7 +10,8 @@ from ..kernels.repair import shot_variance
 TOLERANCE = 0.1
 # Errors this close to the shot noise of a measured entry are not the overlap's fault.
 _NOISE_MARGIN = 1.5
-_ROUNDING = 1e-6
+# A mean square error that is rounding for any purpose.
+NEGLIGIBLE = 1e-12
 
 
 class CompletionWarning(UserWarning):
@@ -33,7 +34,7 @@ class Accuracy(NamedTuple):
     @property
     def relative_error(self) -> float:
         """The error over that of filling in the mean."""
-        return (self.wrong / max(self.spread, _ROUNDING**2)) ** 0.5
+        return (self.wrong / max(self.spread, NEGLIGIBLE)) ** 0.5
 
     def is_poor(self, tolerance: float) -> bool:
         return self.relative_error > tolerance and self.wrong > _NOISE_MARGIN**2 * self.noise

@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime.arrays import pad_to
+from ..runtime.arrays import pad_to, spans
 from .states import EXACT, StateModel, Window, gaussian, locate, misfit, polish, settle, unit
 
 _WINDOW = 512
 _HELD_OUT = 0.03
 _ROUNDS = 8
+_CHUNK = 128
+# Misfits below which more dimensions must earn their cost, and above which a fit explains little.
+_FINE, _ROUGH = 1e-5, 3e-3
 LOG = []
 
 
@@ -52,7 +55,11 @@ def empty_fit() -> Fit:
     return Fit(StateModel(np.zeros((0, 2), complex)))
 
 
-def open_window(problem: Problem, start: int, stop: int, n_fixed: int) -> tuple[np.ndarray, Window]:
+def _window(values: np.ndarray, n_fixed: int, shots: int | None) -> Window:
+    return Window(np.nan_to_num(values), ~np.isnan(values), n_fixed, shots)
+
+
+def _open_window(problem: Problem, start: int, stop: int, n_fixed: int) -> tuple[np.ndarray, Window]:
     """Return the rows from start to stop, after the `n_fixed` earlier ones that they see most."""
     edges = problem.edges(start, stop)
     earlier, counts = np.unique(edges.columns[edges.columns < start], return_counts=True)
@@ -62,8 +69,8 @@ def open_window(problem: Problem, start: int, stop: int, n_fixed: int) -> tuple[
     values = np.full((len(members),) * 2, np.nan)
     rows, columns = (np.searchsorted(members, ends) for ends in edges[:2])
     values[rows, columns] = values[columns, rows] = edges.values
-    mask = ~np.isnan(values)
-    return members, Window(np.where(mask, values, 0), mask, len(fixed), problem.shots, problem.in_callback)
+    window = _window(values, len(fixed), problem.shots)
+    return members, window._replace(in_callback=problem.in_callback)
 
 
 def _place(model: StateModel, window: Window, rng: np.random.Generator) -> StateModel:
@@ -99,24 +106,33 @@ def _is_explained(level: float, shots: int | None) -> bool:
     return level <= (1 / shots if shots else 1e-14)
 
 
+def _widest(window: Window, most: int | None) -> float:
+    """Return the largest dimension that the rows have enough entries to determine."""
+    degree = window.mask[window.n_fixed :].sum(1).mean()
+    return min(most or np.inf, degree / 2, max(32, degree / 6))
+
+
 def _review(
-    model: StateModel, window: Window, most: int | None, rng: np.random.Generator, is_warm: bool
+    model: StateModel, window: Window, most: int | None, rng: np.random.Generator
 ) -> StateModel:
     """Double the dimension for as long as entries that are held out of the fit get better."""
     draws = np.tril(rng.random(window.mask.shape))
-    held = window.mask & (draws + draws.T < _HELD_OUT)
+    held = window.mask & (draws + draws.T < max(_HELD_OUT, 16 / max(window.mask.sum(), 160)))
     training = window._replace(mask=window.mask & ~held)
     checking = window._replace(mask=held if held.any() else window.mask)
-    limit = min(most or np.inf, max(2, window.mask[window.n_fixed :].sum(1).mean() / 2))
     best = model = settle(model, training, rng, 2)
     lowest = misfit(best, checking)
-    while model.dimension < limit and not _is_explained(1.1 * misfit(model, training), window.shots):
+    while 2 * model.dimension <= _widest(window, most):
+        is_fine = model.dimension >= 32 and lowest < _FINE
+        if is_fine or _is_explained(1.1 * misfit(model, training), window.shots):
+            break
         model = settle(_widen(model, training, 2 * model.dimension, rng), training, rng, 2)
         error = misfit(model, checking)
         LOG.append((model.dimension, f"{misfit(model, training):.2e}", f"{error:.2e}", round(model.contrast, 3)))
-        if error < 0.97 * lowest:
+        if error < (0.5 if lowest < _FINE and not window.shots else 0.97) * lowest:
             best, lowest = model, error
-        elif error > 1.5 * lowest or model.dimension > 2 * best.dimension or window.shots:
+        elif lowest < _ROUGH + 2 / (window.shots or np.inf) or model.dimension > 2 * best.dimension:
+            # States that fill their space gain little from a step until the last one.
             break
     return best
 
@@ -126,7 +142,7 @@ def _cold_start(window: Window, rng: np.random.Generator) -> StateModel:
     return polish(StateModel(unit(states)), window, shrink=False, noise=False)
 
 
-def grow(fit: Fit, problem: Problem, stop: int, rng: np.random.Generator) -> Fit:
+def _grow(fit: Fit, problem: Problem, stop: int, rng: np.random.Generator) -> Fit:
     """Return the fit of the first `stop` rows, started from the fit of fewer.
 
     Only the latest rows move. Earlier rows that they were measured against hold the frame still,
@@ -135,7 +151,7 @@ def grow(fit: Fit, problem: Problem, stop: int, rng: np.random.Generator) -> Fit
     n_placed, dimension = fit.model.states.shape
     size = max(_WINDOW, 12 * dimension)
     start = 0 if stop <= size else min(n_placed, stop - size * 3 // 4)
-    members, window = open_window(problem, start, stop, size // 4)
+    members, window = _open_window(problem, start, stop, size // 4)
     if n_placed:
         model = fit.model._replace(states=fit.model.states[members[members < n_placed]])
         model = settle(_place(model, window, rng), window, rng, _ROUNDS)
@@ -144,11 +160,46 @@ def grow(fit: Fit, problem: Problem, stop: int, rng: np.random.Generator) -> Fit
     level = misfit(model, window)
     is_due = stop >= 1.4 * fit.n_reviewed or level > 2 * fit.reviewed_misfit
     if not n_placed or (is_due and not _is_explained(level, problem.shots)):
-        if not n_placed or model.dimension < (problem.max_dimension or np.inf):
-            model = _review(model, window, problem.max_dimension, rng, bool(n_placed))
+        if not n_placed or 2 * model.dimension <= _widest(window, problem.max_dimension):
+            model = _review(model, window, problem.max_dimension, rng)
             model = settle(model, window, rng, _ROUNDS)
         level = misfit(model, window)
         fit = fit._replace(n_reviewed=stop, reviewed_misfit=level)
     LOG.append((stop, model.dimension, f"{level:.1e}"))
     states = np.vstack([pad_to(fit.model.states[:start], model.dimension), model.states[window.n_fixed :]])
     return fit._replace(model=model._replace(states=states), misfit=level)
+
+
+def grow(fit: Fit, problem: Problem, n_rows: int, n_core: int, rng: np.random.Generator) -> Fit:
+    """Fit all rows up to `n_rows`. An empty fit starts with the first `n_core` at once."""
+    while (n_placed := len(fit.model.states)) < n_rows:
+        stop = n_placed + _CHUNK if n_placed else max(n_core, _CHUNK)
+        # A few rows left over are not worth a round of their own.
+        fit = _grow(fit, problem, n_rows if n_placed and n_rows < stop + _CHUNK // 2 else min(stop, n_rows), rng)
+    return fit
+
+
+def fit_outside(
+    fit: Fit, anchors: np.ndarray, values: np.ndarray, shots: int | None, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the states of rows that were measured only against some rows of the fit."""
+    known, found = fit.model._replace(states=fit.model.states[anchors]), []
+    for span in spans(len(values), _CHUNK // 2):
+        entries = np.full((len(anchors) + len(values[span]),) * 2, np.nan)
+        entries[len(anchors) :, : len(anchors)] = values[span]
+        window = _window(np.fmax(entries, entries.T), len(anchors), shots)
+        window = window._replace(known_misfit=fit.misfit)
+        found.append(settle(_place(known, window, rng), window, rng, _ROUNDS).states[len(anchors) :])
+    return np.vstack(found)
+
+
+def explains(fit: Fit, shots: int | None) -> bool:
+    """Tell whether noise alone accounts for what the fit leaves of the measured entries."""
+    return _is_explained(fit.misfit / 1.5, shots)
+
+
+def refit(fit: Fit, problem: Problem, rng: np.random.Generator) -> Fit:
+    """Let all rows settle at once, as after entries were added."""
+    window = _open_window(problem, 0, len(fit.model.states), 0)[1]
+    model = settle(fit.model, window, rng, _ROUNDS)
+    return fit._replace(model=model, misfit=misfit(model, window))

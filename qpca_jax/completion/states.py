@@ -36,13 +36,17 @@ class StateModel(NamedTuple):
 
 
 class Window(NamedTuple):
-    """Measured entries among some rows, of which the first `n_fixed` keep their states."""
+    """Measured entries among some rows, of which the first `n_fixed` keep their states.
+
+    With `known_misfit`, the noise was learned from other entries and is not fitted again.
+    """
 
     values: np.ndarray
     mask: np.ndarray
     n_fixed: int
     shots: int | None
-    in_callback: bool
+    in_callback: bool = False
+    known_misfit: float | None = None
 
 
 def unit(rows: np.ndarray) -> np.ndarray:
@@ -92,6 +96,8 @@ def polish(model: StateModel, window: Window, *, shrink: bool = True, noise: boo
     softness = max(0, excess / count) ** 0.5
     weights = window.mask / _variance_shape(fitted, window.shots, softness)
     level = max((weights * residuals**2).sum() / count, 1 / (window.shots or np.inf), EXACT)
+    level = max(level, window.known_misfit or 0)
+    noise = noise and window.known_misfit is None
     weights /= level
     prior = shrink * TUNE["prior"] / (populations + 1e-3 * np.sqrt(level))
     curvature = 2 * (weights * (fidelities + 1e-3)) @ (abs2(states) + 1e-5) + 2 * prior + 1
@@ -108,7 +114,7 @@ def polish(model: StateModel, window: Window, *, shrink: bool = True, noise: boo
     real, imaginary = np.hsplit(found[:-1], 2)
     gap, floor = found[-1, :2].clip(0, [0.95, 0.5])
     floor = min(floor, 0.97 - gap)
-    return StateModel(unit(real + 1j * imaginary) @ axes.conj().T, 1 - gap - floor, floor)
+    return StateModel(unit(real + 1j * imaginary) @ axes.conj().T, float(1 - gap - floor), float(floor))
 
 
 def locate(
@@ -172,7 +178,8 @@ def _project(anchors: np.ndarray, targets: np.ndarray, states: np.ndarray) -> np
 def restart_stuck(model: StateModel, window: Window, rng: np.random.Generator) -> StateModel:
     """Locate afresh the rows that fit much worse than the rest, from the rows that fit well."""
     misfits = row_misfits(model, window)
-    limit = max(3 * np.quantile(misfits, 0.4), 2 / (window.shots or np.inf), 1e-9)
+    usual = np.quantile(misfits, 0.4) if window.known_misfit is None else window.known_misfit
+    limit = max(3 * usual, 2 / (window.shots or np.inf), 1e-9)
     order = window.n_fixed + np.argsort(-misfits[window.n_fixed :])[:_ROWS_AT_ONCE]
     if not (stuck := order[misfits[order] > limit]).size:
         return model

@@ -1,0 +1,81 @@
+"""The state fit of a whole matrix, checked against the linear estimate on held-out entries."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..kernels.repair import shot_variance
+from .accuracy import mean_square_error
+from .growth import Edges, Problem, empty_fit, grow, refit
+from .maxdet import LinearEstimate
+from .patterns import Step
+from .states import StateModel
+
+_HELD_OUT = 0.05
+
+
+class CheckedFit(NamedTuple):
+    """A fit, with the mean square errors that it and the linear estimate are expected to make."""
+
+    model: StateModel
+    wrong: float
+    linear_wrong: float
+
+
+def _held_out(residuals: np.ndarray, steps: list[Step], rng: np.random.Generator) -> np.ndarray:
+    """Choose whole columns of each step's overlap, since an unknown entry has none measured."""
+    held = np.zeros(residuals.shape, bool)
+    for rows, overlap in steps:
+        if len(overlap) > 2:
+            chosen = rng.choice(overlap, round(_HELD_OUT * len(overlap) + 0.5), replace=False)
+            held[np.ix_(rows, chosen)] = True
+    return held & ~np.isnan(residuals)
+
+
+def _core_size(mask: np.ndarray, n_first: int) -> int:
+    """Return how many leading rows it takes to be about as well linked as the whole pattern."""
+    degrees = np.tril(mask, -1).sum(1).cumsum() / np.arange(1, len(mask) + 1)
+    return max(min(n_first, 512), int((degrees >= 0.75 * degrees[-1]).argmax()) + 1)
+
+
+def _problem(values: np.ndarray, mask: np.ndarray, *settings: object) -> Problem:
+    rows, columns = np.nonzero(np.tril(mask, -1))
+    edges = Edges(rows, columns, values[rows, columns])
+    return Problem(lambda *span: edges.where(slice(*np.searchsorted(rows, span))), *settings)  # pyright: ignore
+
+
+def checked_fit(
+    measured: np.ndarray,
+    mask: np.ndarray,
+    steps: list[Step],
+    linear: LinearEstimate,
+    shots: int | None,
+    max_dimension: int | None,
+    in_callback: bool,
+) -> CheckedFit:
+    """Fit states without some entries, score the fit on those, and then take them in too."""
+    rng = np.random.default_rng(0)
+    order = np.concatenate([step.rows for step in steps])
+    ordered, back = np.ix_(order, order), np.argsort(order)
+    held = _held_out(linear.residuals, steps, rng)
+    training = (mask & ~held & ~held.T)[ordered]
+    # Without a shot count, the repair shows how much noise there is.
+    change = 2 * np.mean((linear.matrix - measured)[mask] ** 2)
+    settings = shots, max_dimension, in_callback
+    n_core = _core_size(training, len(steps[0].rows))
+    fit = grow(empty_fit(), _problem(measured[ordered], training, *settings), len(mask), n_core, rng)
+    if held.any():
+        residuals = fit.model.pairs(*(back[ends] for ends in np.nonzero(held))) - measured[held]
+        ours, theirs = (
+            mean_square_error(r, measured[held], shots) for r in (residuals, linear.residuals[held])
+        )
+        # Leaving a row out of the overlap can hurt an estimate that is exact with it.
+        wrong = ours * max(1, linear.wrong / theirs) if theirs else ours
+        fit = refit(fit, _problem(measured[ordered], mask[ordered], *settings), rng)
+        return CheckedFit(fit.model._replace(states=fit.model.states[back]), wrong, linear.wrong)
+    model = fit.model._replace(states=fit.model.states[back])
+    between = mask & ~np.eye(len(mask), dtype=bool)
+    residuals = (model.block(model.states, model.states) - measured)[between]
+    noise = max(change, shot_variance(measured[mask], shots).mean())
+    wrong = max(0, np.mean(residuals**2) - noise) if between.any() else 0
+    return CheckedFit(model, wrong + linear.wrong, noise / 2 + linear.wrong)

@@ -1,0 +1,128 @@
+"""Everything that a stream knows, apart from its circuit. Updates make a new `Content`."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .chain import Block, overlay, places, read
+from .growth import Edges, Fit, empty_fit, join_edges
+from .sources import Signature
+
+
+class Settings(NamedTuple):
+    """The options of a `KernelStream`. `seed` is the data of its key."""
+
+    overlap: Any
+    method: str
+    tolerance: float
+    budget: int | None
+    n_probes: int | None
+    shots: int | None
+    seed: list[int] | None
+
+
+class Probes(NamedTuple):
+    """Entries between nodes that no estimate has seen, and what the linear one made of them."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    linear: np.ndarray
+
+    def where(self, keep: np.ndarray | slice) -> "Probes":
+        return Probes(*(array[keep] for array in self))
+
+
+def _no_nodes() -> np.ndarray:
+    return np.zeros(0, int)
+
+
+@dataclass(frozen=True, eq=False)
+class Content:
+    """The rows that were not dropped, their `nodes` in the chain, and the estimates.
+
+    Entries are stored over the root of their two diagonal entries. `crossed` maps the bytes of a
+    test row to the nodes that it was measured against, and those entries as they came.
+    `reference` holds the positions of the rows behind `signature`.
+    """
+
+    settings: Settings
+    rows: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    nodes: np.ndarray = field(default_factory=_no_nodes)
+    diagonal: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    reference: np.ndarray = field(default_factory=_no_nodes)
+    chain: tuple[Block, ...] = ()
+    fit: Fit = field(default_factory=empty_fit)
+    probes: Probes = field(default_factory=lambda: Probes(*join_edges([]), np.zeros(0)))
+    crossed: dict[bytes, tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)
+    signature: Signature | None = None
+    columns: list[str] | None = None
+    uses_states: bool = False
+    auto_overlap: int = 8
+    n_calls: int = 0
+
+    def __len__(self) -> int:
+        return len(self.nodes)
+
+    @property
+    def next_node(self) -> int:
+        return self.chain[-1].stop if self.chain else 0
+
+    def rng(self, purpose: int) -> np.random.Generator:
+        """Return the same random numbers for the same stream, so that a retry repeats its jobs."""
+        return np.random.default_rng([self.next_node, purpose])
+
+    def positions(self, nodes: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.nodes, nodes)
+
+    def measured(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Return the entries between sorted positions as they were measured, or NaN."""
+        out = np.full((len(rows), len(columns)), np.nan)
+        if out.size:
+            overlay(out, self.chain, self.nodes[rows], self.nodes[columns], raw=True)
+        return out
+
+    def linear(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Return the linear estimate between sorted positions."""
+        if self.settings.overlap is None:
+            return self.measured(rows, columns)
+        return read(self.chain, self.nodes[rows], self.nodes[columns])
+
+    def estimate(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Return the better of the two estimates between sorted positions."""
+        if not self.uses_states:
+            return self.linear(rows, columns)
+        model = self.fit.model
+        out = model.block(model.states[rows], model.states[columns])
+        out[places(columns, rows)] = 1
+        return out
+
+    def edges(self, start: int, stop: int) -> Edges:
+        """Return the entries that were measured for the rows in a range of positions."""
+        pieces, nodes = [], self.nodes[start:stop]
+        for block in self.chain:
+            if block.start <= nodes[-1] and nodes[0] < block.stop:
+                own, rows = places(nodes, np.arange(block.start, block.stop))
+                present, columns = places(self.nodes, block.clique)
+                values = block.measured[np.ix_(own, present)]
+                i, j = np.nonzero((start + rows[:, None] > columns) & ~np.isnan(values))
+                pieces.append(Edges(start + rows[i], columns[j], values[i, j]))
+        return join_edges(pieces)
+
+    def keeping(self, keep: np.ndarray) -> "Content":
+        """Forget the other rows. A block stays for as long as kept rows are linked through it."""
+        if not keep.any():
+            return Content(self.settings, n_calls=self.n_calls)
+        nodes, model = self.nodes[keep], self.fit.model
+        model = model._replace(states=model.states[keep[: len(model.states)]])
+        n_reviewed = int(keep[: self.fit.n_reviewed].sum())
+        return replace(
+            self,
+            rows=self.rows[keep],
+            nodes=nodes,
+            diagonal=self.diagonal[keep],
+            chain=tuple(block for block in self.chain if block.stop > nodes[0]),
+            fit=self.fit._replace(model=model, n_reviewed=n_reviewed),
+            probes=self.probes.where(np.isin(self.probes[:2], nodes).all(0)),
+        )

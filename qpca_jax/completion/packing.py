@@ -1,0 +1,108 @@
+"""Turn a stream's content into JSON settings and flat arrays, and back."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from .chain import Block
+from .content import Content, Probes, Settings
+from .growth import Fit
+from .linear import Link
+from .sources import Signature
+from .states import StateModel
+
+_PLAIN = ("columns", "uses_states", "auto_overlap", "n_calls")
+_ARRAYS = ("rows", "nodes", "diagonal", "reference")
+
+
+def _flat(pieces: list[np.ndarray], dtype: type) -> np.ndarray:
+    return np.concatenate([np.zeros(0, dtype), *(piece.ravel() for piece in pieces)])
+
+
+def _cut(flat: np.ndarray, sizes: Any) -> list[np.ndarray]:
+    return np.split(flat, np.cumsum(sizes, dtype=int))[:-1]
+
+
+def pack(content: Content) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return what `unpack` needs."""
+    chain, (model, *review), signature = content.chain, content.fit, content.signature
+    settings = {name: getattr(content, name) for name in _PLAIN}
+    settings |= {"options": content.settings._asdict(), "fit": [*model[1:], *review]}
+    settings["signature"] = signature and [signature.digest, signature.n_wires]
+    arrays = {name: getattr(content, name) for name in _ARRAYS}
+    arrays |= {f"probe_{name}": array for name, array in content.probes._asdict().items()}
+    # A strip that needed no repair is the measured one, and is stored once.
+    strips = [np.zeros(0) if b.link.strip is b.measured else b.link.strip for b in chain]
+    shapes = [
+        (b.start, len(b.measured), len(b.overlap), b.link.weights.size, strip.size)
+        for b, strip in zip(chain, strips, strict=True)
+    ]
+    return settings, arrays | {
+        "states": model.states,
+        "signature": signature.values if signature else np.zeros(0),
+        "block_shapes": np.array(shapes, int).reshape(-1, 5),
+        "block_cutoffs": np.array([b.link.cutoff for b in chain]),
+        "block_overlaps": _flat([b.overlap for b in chain], int),
+        "block_measured": _flat([b.measured for b in chain], float),
+        "block_weights": _flat([b.link.weights for b in chain], float),
+        "block_strips": _flat(strips, float),
+        "crossed_rows": np.array([np.frombuffer(row, np.uint8) for row in content.crossed]),
+        "crossed_sizes": np.array([len(nodes) for nodes, _ in content.crossed.values()], int),
+        "crossed_nodes": _flat([nodes for nodes, _ in content.crossed.values()], int),
+        "crossed_values": _flat([values for _, values in content.crossed.values()], float),
+    }
+
+
+def _unpack_chain(arrays: Mapping[str, np.ndarray]) -> tuple[Block, ...]:
+    starts, sizes, widths, n_weights, n_repaired = arrays["block_shapes"].T
+    counts = {"overlaps": widths, "measured": sizes * (widths + sizes)}
+    counts |= {"weights": n_weights, "strips": n_repaired}
+    pieces = [_cut(arrays[f"block_{name}"], count) for name, count in counts.items()]
+    chain = []
+    for start, n, cutoff, *parts in zip(starts, sizes, arrays["block_cutoffs"], *pieces, strict=True):
+        measured, weights, strip = (part.reshape(n, -1) for part in parts[1:])
+        link = Link(strip if strip.size else measured, weights, float(cutoff))
+        chain.append(Block(int(start), parts[0], measured, link))
+    return tuple(chain)
+
+
+def unpack(settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Content:
+    """Rebuild the content that `pack` took apart."""
+    contrast, floor, *review = settings["fit"]
+    signature = settings["signature"]
+    crossed = (_cut(arrays[f"crossed_{name}"], arrays["crossed_sizes"]) for name in ("nodes", "values"))
+    return Content(
+        Settings(**settings["options"]),
+        chain=_unpack_chain(arrays),
+        fit=Fit(StateModel(arrays["states"], contrast, floor), *review),
+        probes=Probes(*(arrays[f"probe_{name}"] for name in Probes._fields)),
+        crossed={row.tobytes(): (n, v) for row, n, v in zip(arrays["crossed_rows"], *crossed, strict=True)},
+        signature=signature and Signature(signature[0], arrays["signature"], signature[1]),
+        **{name: arrays[name] for name in _ARRAYS},
+        **{name: settings[name] for name in _PLAIN},
+    )
+
+
+def pack_params(params: Any, arrays: dict[str, np.ndarray]) -> Any:
+    """Describe numbers in lists, tuples and dicts as JSON. Raise TypeError for anything else."""
+    if params is None or type(params) in (bool, int, float, str):
+        return params
+    if isinstance(params, np.ndarray | np.generic | jax.Array) and params.dtype != object:
+        arrays[name := f"params_{len(arrays)}"] = np.asarray(params)
+        return ["array", name]
+    if type(params) not in (list, tuple, dict):
+        raise TypeError(f"{type(params).__name__} cannot be stored without pickle.")
+    items = params.items() if isinstance(params, dict) else params
+    return [type(params).__name__, [pack_params(item, arrays) for item in items]]
+
+
+def unpack_params(packed: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if not isinstance(packed, list):
+        return packed
+    kind, value = packed
+    if kind == "array":
+        return arrays[value]
+    container = {"list": list, "tuple": tuple, "dict": dict}[kind]
+    return container([unpack_params(item, arrays) for item in value])

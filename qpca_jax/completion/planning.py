@@ -1,0 +1,77 @@
+"""Find the overlap that a circuit and its data call for, before circuits are spent on them."""
+
+import warnings
+from typing import Any, NamedTuple
+
+import numpy as np
+import pennylane as qp
+
+from ..circuits.tapes import require_circuit
+from ..kernels.rank import numerical_rank, rank_bound
+from ..kernels.repair import add_shot_noise
+from ..runtime.arrays import inexact
+from ..runtime.checks import as_count, as_rows
+from .accuracy import TOLERANCE, CompletionWarning
+from .sources import CircuitSource
+from .stream import KernelStream
+
+_PROBES = 400
+
+
+class OverlapPlan(NamedTuple):
+    """An `overlap` that met the tolerance on the sample, with its `error` there.
+
+    `rank` is the sample's, and the overlap from which `"maxdet"` is exact; `bound` is min(N, 4**w).
+    If `needs_more_rows`, no part of the sample was enough to complete the rest.
+    """
+
+    overlap: int
+    error: float
+    rank: int
+    bound: int
+    needs_more_rows: bool
+
+
+def plan_overlap(
+    circuit: qp.QNode,
+    X: Any,
+    *,
+    params: Any = None,
+    method: str = "states",
+    tolerance: float = TOLERANCE,
+    shots: int | None = None,
+    key: Any = 0,
+) -> OverlapPlan:
+    """Simulate the kernel of sample rows, and rehearse adding the last tenth to the rest.
+
+    `circuit` must be exact; `shots` adds the noise that the real device will have. `tolerance` is
+    relative to the error of filling in the mean, as in `KernelStream`.
+
+    >>> template = qj.sim_circuit(1, n_wires=1)
+    >>> X = np.random.default_rng(0).uniform(0, 6, (40, 2))
+    >>> qj.plan_overlap(template.qnode(), X, method="maxdet").overlap
+    4
+    """
+    require_circuit(circuit, params)
+    source, rows = CircuitSource(circuit, params, None), inexact(np.asarray(as_rows("X", X)))
+    if source.shots:
+        raise ValueError(
+            f"Planning takes every entry of the sample. Pass an exact simulator, and shots={source.shots}."
+        )
+    n = as_count("The number of rows of X", len(rows), least=4)
+    exact, n_qubits = source.block(rows, None, None), source.signature(rows[:1]).n_wires or 1
+    rank, n_old = int(numerical_rank(exact)), n - max(1, n // 10)
+    stream = KernelStream.replay(
+        exact if shots is None else add_shot_noise(exact, shots, key=key),
+        shots=shots,
+        n_qubits=n_qubits,
+        overlap="auto",
+        method=method,
+        tolerance=tolerance,
+        n_probes=_PROBES,
+    )
+    with warnings.catch_warnings(action="ignore", category=CompletionWarning):
+        stream.extend(np.arange(n_old))
+        report = stream.extend(np.arange(n_old, n))
+    overlap = report.overlap if shots else min(report.overlap, rank)
+    return OverlapPlan(overlap, report.error_estimate, rank, rank_bound(n, n_qubits), overlap >= n_old)

@@ -1,0 +1,197 @@
+"""Add a batch of rows to a stream's content, and judge the result."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .accuracy import NEGLIGIBLE, Accuracy, assess, mean_square_error
+from .chain import Block, carry_forward
+from .content import Content, Probes
+from .growth import Problem, explains, grow
+from .landmarks import choose_overlap
+from .linear import Link, attach, leave_one_out
+from .meter import Meter
+
+_KEPT_PROBES = 256
+_SAMPLED_ROWS = 128
+_AUTO_GROWTH = 1.4
+
+
+@dataclass(frozen=True)
+class StreamReport:
+    """What one `extend` cost, and how good the entries are that it completed.
+
+    `n_evaluated` counts the entries that were sent to the device, `n_probes` of them only to check
+    the result, and `n_saved` those that were not. `n_old_rows_sent` counts the stream's rows in
+    those circuits. `error_estimate` estimates `completion_error` on the new rows, and
+    `relative_error` is that error over the error of filling in the mean. `repair` is the largest
+    change to a newly measured entry. `method` made the matrix as it now stands: "measured" if all
+    of it is as measured, and "landmarks" in place of "states" if the linear estimate is better.
+    """
+
+    n_rows: int
+    n_new: int
+    overlap: int
+    n_evaluated: int
+    n_saved: int
+    n_probes: int
+    n_old_rows_sent: int
+    method: str
+    dimension: int
+    error_estimate: float
+    relative_error: float
+    repair: float
+    overlap_too_small: bool
+
+    def __repr__(self) -> str:
+        return (
+            f"StreamReport({self.n_new} new of {self.n_rows} rows, overlap {self.overlap}, "
+            f"{self.n_evaluated:,} entries evaluated, {self.n_saved:,} saved, method={self.method}, "
+            f"error_estimate={self.error_estimate:.2g}, overlap_too_small={self.overlap_too_small})"
+        )
+
+
+def _linked(old: Content, overlap: np.ndarray, strip: np.ndarray) -> tuple[Block, ...]:
+    """Return the chain with one more block."""
+    nodes, start, shots = old.nodes[overlap], old.next_node, old.settings.shots
+    if old.settings.overlap is None:
+        return (*old.chain, Block(start, nodes, strip, Link(strip, np.zeros((len(strip), 0)), 0.0)))
+    if len(old.chain) <= 1 and np.array_equal(nodes, np.arange(start)):
+        # While every entry is measured, all rows form one block and are repaired together.
+        whole = np.block([[old.measured(overlap, overlap), strip[:, :start].T], [strip]])
+        return (Block(0, nodes[:0], whole, attach(np.zeros((0, 0)), whole, shots)),)
+    link = attach(old.linear(overlap, overlap), strip, shots)
+    return (*carry_forward(old.chain, nodes), Block(start, nodes, strip, link))
+
+
+def _n_probes(old: Content, n_new: int, n_overlap: int) -> int:
+    wanted = old.settings.n_probes
+    if wanted is None:
+        wanted = 0 if old.settings.method == "maxdet" else min(max(8, 2 * n_new), 64)
+    # The probes must leave most of the saving.
+    return min(wanted, n_new * (len(old) - n_overlap) // 2)
+
+
+def _draw_probes(old: Content, n_new: int, overlap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return distinct unknown entries, spread evenly over the new rows and over the old ones."""
+    rng, count = old.rng(1), _n_probes(old, n_new, len(overlap))
+    others = np.setdiff1d(np.arange(len(old)), overlap)
+    rows = np.resize(rng.permutation(n_new), count)
+    columns = others[((np.arange(count) + rng.random(count)) / max(count, 1) * len(others)).astype(int)]
+    rows, columns = np.unique([rows, columns], axis=1)
+    return rows, columns
+
+
+def _refitted(content: Content, n_wires: int | None) -> Content:
+    """Bring the states up to date, and use them if recent probes say that they are better."""
+    probes, shots = content.probes, content.settings.shots
+    linear_wrong = np.sum((probes.linear - probes.values) ** 2)
+    is_whole = content.settings.overlap is None or len(content.chain) == 1
+    if shots is None and probes.rows.size and linear_wrong < NEGLIGIBLE**1.5:
+        return replace(content, uses_states=False)
+    problem = Problem(content.edges, shots, n_wires and 2**n_wires)
+    n_core = min(len(content.chain[0].measured), 512)
+    fit = grow(content.fit, problem, len(content), n_core, content.rng(2))
+    if probes.rows.size:
+        fitted = fit.model.pairs(content.positions(probes.rows), content.positions(probes.columns))
+        is_better = np.sum((fitted - probes.values) ** 2) <= linear_wrong
+    else:
+        is_better = explains(fit, shots) and (shots is not None or not is_whole)
+    return replace(content, fit=fit, uses_states=bool(is_better))
+
+
+def _attempt(
+    old: Content, meter: Meter, own: np.ndarray, overlap: np.ndarray, pairs: tuple[np.ndarray, ...]
+) -> tuple[Content, Accuracy, Probes]:
+    """Measure against one overlap, complete the rest, and estimate the error."""
+    n, shots = len(old), old.settings.shots
+    sides, new = meter.sides(overlap), n + np.arange(len(own))
+    rows, columns = (ends[~np.isin(pairs[1], overlap)] for ends in pairs)
+    content = replace(
+        old,
+        rows=np.concatenate([old.rows, meter.rows]) if n else meter.rows,
+        nodes=np.concatenate([old.nodes, old.next_node + np.arange(len(own))]),
+        diagonal=np.concatenate([old.diagonal, meter.diagonal]),
+        chain=_linked(old, overlap, np.hstack([sides, own])),
+    )
+    others = np.setdiff1d(np.arange(n), overlap)
+    sample = np.union1d(others[:: len(others) // _SAMPLED_ROWS + 1], columns)
+    far = old.linear(overlap, sample) if sample.size else np.zeros((len(overlap), 0))
+    link = content.chain[-1].link
+    completed = link.weights @ far if sample.size else far
+    probed = rows, np.searchsorted(sample, columns)
+    values = meter.pairs(rows, columns)
+    probes = Probes(content.nodes[n + rows], old.nodes[columns], values, completed[probed])
+    joined = Probes(*map(np.concatenate, zip(old.probes, probes, strict=True)))
+    content = replace(content, probes=joined.where(slice(-max(_KEPT_PROBES, len(rows)), None)))
+    if old.settings.method == "states":
+        content = _refitted(content, old.signature and old.signature.n_wires)
+    if not sample.size:
+        return content, Accuracy(), probes
+    if content.uses_states:
+        completed = content.estimate(new, sample)
+    if rows.size:
+        wrong = mean_square_error(completed[probed] - values, values, shots)
+    else:
+        residuals, reach = leave_one_out(old.linear(overlap, overlap), sides, far, link.cutoff, shots)
+        wrong = reach * mean_square_error(residuals, sides, shots)
+    return content, assess(wrong, completed, completed.mean(), shots), probes
+
+
+def _largest_overlap(old: Content, n_new: int) -> int:
+    """Return the largest overlap that the budget of an update pays for."""
+    budget, fixed = old.settings.budget, n_new * (n_new - 1) // 2
+    if budget is None or fixed + n_new * len(old) <= budget:
+        return len(old)
+    fixed += _n_probes(old, n_new, 1)
+    if (least := fixed + n_new * bool(len(old))) > budget:
+        raise ValueError(
+            f"A batch of {n_new} rows takes at least {least:,} circuits, but the budget is "
+            f"{budget:,}. Add fewer rows at a time, or raise the budget."
+        )
+    return (budget - fixed) // n_new
+
+
+def extended(old: Content, meter: Meter) -> tuple[Content, StreamReport]:
+    """Return the content with the meter's rows added, and the report."""
+    n_new, settings = len(meter.rows), old.settings
+    is_auto = settings.overlap == "auto"
+    most = _largest_overlap(old, n_new)
+    overlap = choose_overlap(old, min(old.auto_overlap, most) if is_auto else settings.overlap)
+    own, pairs = meter.own_block(), _draw_probes(old, n_new, overlap)
+    while True:
+        content, accuracy, probes = _attempt(old, meter, own, overlap, pairs)
+        is_met = accuracy.relative_error <= settings.tolerance
+        if not is_auto or is_met or len(overlap) >= most:
+            break
+        overlap = choose_overlap(old, min(int(_AUTO_GROWTH * len(overlap)) + 1, most))
+    if is_auto and len(old) >= old.auto_overlap:
+        # An overlap that was ample is tried a little smaller next time.
+        is_ample = accuracy.relative_error < settings.tolerance / 2
+        content = replace(content, auto_overlap=max(4, len(overlap) - is_ample * (len(overlap) // 8)))
+    method = "landmarks" if settings.method == "states" else settings.method
+    is_whole = settings.overlap is None or (len(content.chain) == 1 and not content.chain[0].link.cutoff)
+    new = len(old) + np.arange(n_new)
+    seen = np.concatenate([overlap, new])
+    report = StreamReport(
+        n_rows=len(content),
+        n_new=n_new,
+        overlap=len(overlap),
+        n_evaluated=meter.n_evaluated,
+        n_saved=n_new * (n_new - 1) // 2 + n_new * len(old) - meter.n_evaluated,
+        n_probes=len(probes.rows),
+        n_old_rows_sent=len(meter.sent),
+        method="states" if content.uses_states else "measured" if is_whole else method,
+        dimension=content.fit.model.dimension * content.uses_states,
+        error_estimate=accuracy.error,
+        relative_error=accuracy.relative_error,
+        repair=_repair(content, new, seen),
+        overlap_too_small=not is_met if is_auto else accuracy.is_poor(settings.tolerance),
+    )
+    return meter.settled(content, keep=False), report
+
+
+def _repair(content: Content, new: np.ndarray, seen: np.ndarray) -> float:
+    last = content.chain[-1]
+    kept = content.estimate(new, seen) if content.uses_states else last.link.strip[-len(new) :]
+    return float(abs(kept - last.measured[-len(new) :]).max())

@@ -1,0 +1,56 @@
+"""How close a circuit's states come to random ones."""
+
+from typing import Any
+
+import numpy as np
+import pennylane as qp
+
+from ..circuits.routes import states
+from ..circuits.sim_templates import SimCircuit
+from ..runtime.arrays import abs2, spans
+from ..runtime.checks import as_count, as_rows
+from .repair import seeded
+
+_PAIRS_AT_ONCE = 2500
+
+
+def expressibility(
+    circuit: qp.QNode | SimCircuit,
+    X: Any = None,
+    *,
+    n_features: int | None = None,
+    params: Any = None,
+    n_pairs: int = 5000,
+    n_bins: int = 75,
+    key: Any = 0,
+) -> float:
+    """Return the KL divergence of the circuit's fidelities from those of Haar-random states.
+
+    Lower is more expressive (Sim, Johnson and Aspuru-Guzik). The fidelities are those of `n_pairs`
+    pairs of rows of `X`, or else of `n_features` angles uniform on [0, 2 pi); a `sim_circuit` knows
+    that number itself. At the defaults, Haar states of four qubits score about 0.004.
+
+    >>> round(qj.expressibility(qj.sim_circuit(9, n_wires=4)), 1)
+    0.7
+    """
+    if isinstance(circuit, SimCircuit):
+        circuit, n_features = circuit.qnode(), circuit.n_params
+    rng, n_pairs = seeded(key), as_count("n_pairs", n_pairs)
+    if X is not None:
+        rows = np.asarray(as_rows("X", X))
+        first = rng.integers(as_count("The number of rows of X", len(rows), least=2), size=n_pairs)
+        pairs = rows[np.stack([first, first - rng.integers(1, len(rows), n_pairs)], axis=1)]
+    elif n_features is None:
+        raise ValueError("Pass sample rows as X, or the number of random angles as n_features.")
+    else:
+        pairs = rng.uniform(0, 2 * np.pi, (n_pairs, 2, as_count("n_features", n_features)))
+    edges = np.linspace(0, 1, as_count("n_bins", n_bins) + 1)
+    shares, size = np.zeros(n_bins), 0
+    for span in spans(n_pairs, _PAIRS_AT_ONCE):
+        vectors = np.asarray(states(circuit, pairs[span].reshape(-1, *pairs.shape[2:]), params=params))
+        fidelities, size = abs2(np.vecdot(vectors[::2], vectors[1::2])), vectors.shape[1]
+        shares += np.histogram(fidelities.clip(0, 1), edges)[0] / n_pairs
+    # Haar states have P(F > f) = (1 - f)^(d - 1), which underflows unless kept as a logarithm.
+    ratios = (1 - edges[1:]) / (1 - edges[:-1])
+    log_haar = (size - 1) * np.log1p(-edges[:-1]) + np.log1p(-(ratios ** (size - 1)))
+    return float(shares[shares > 0] @ (np.log(shares[shares > 0]) - log_haar[shares > 0]))

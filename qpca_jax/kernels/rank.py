@@ -1,0 +1,40 @@
+"""The rank of a kernel matrix, which is the overlap that a linear completion needs."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Int
+
+from ..runtime.arrays import namespace
+from ..runtime.checks import as_array, as_count
+from ..runtime.host import to_jax
+from .repair import as_symmetric, shot_variance
+
+
+def rank_bound(n_rows: int, n_qubits: int) -> int:
+    """Return min(N, 4**w), the largest rank of a fidelity kernel. Haar-random states reach it.
+
+    >>> qj.rank_bound(500, 3)
+    64
+    """
+    return min(as_count("n_rows", n_rows), 4 ** as_count("n_qubits", n_qubits))
+
+
+def numerical_rank(K: Any, *, shots: int | None = None) -> Int[Array, ""]:
+    """Count the eigenvalues of `K` that stand above its rounding, and above its shot noise.
+
+    >>> x = np.arange(10.0)
+    >>> int(qj.numerical_rank(np.cos((x[:, None] - x) / 2) ** 2))
+    3
+    """
+    given = as_array("K", K)
+    matrix = as_symmetric(given)
+    values = namespace(matrix).linalg.eigvalsh(matrix)
+    stored = np.finfo(given.dtype if jnp.issubdtype(given.dtype, jnp.floating) else matrix.dtype)
+    # Errors in the entries add up at random, and those of the eigensolver scale with the norm.
+    rounding = 8 * stored.eps * len(matrix) ** 0.5 * abs(matrix).max()
+    rounding = rounding + np.finfo(matrix.dtype).eps * len(matrix) ** 0.5 * 2 * abs(values).max()
+    variances = shot_variance(matrix, None if shots is None else as_count("shots", shots))
+    # Independent noise has its spectrum within twice the root of a row's total variance.
+    return to_jax((values > rounding + 2.1 * variances.sum(1).max() ** 0.5).sum())
