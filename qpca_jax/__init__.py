@@ -3,9 +3,19 @@
 from . import datasets, plots
 from .circuits.routes import SlowCircuitWarning, states
 from .circuits.sampling.jobs import BudgetError, Cost, Jobs
+from .circuits.sim_templates import SimCircuit, sim_circuit
+from .completion.accuracy import CompletionWarning
+from .completion.complete import Completion, complete
+from .completion.patterns import band_mask, block_mask, completion_error
+from .completion.planning import OverlapPlan, plan_overlap
+from .completion.stream import KernelStream
+from .completion.update import StreamReport
 from .kernels.alignment import target_alignment
+from .kernels.expressibility import expressibility
 from .kernels.fidelity import kernel_matrix
 from .kernels.projected import projected_kernel_matrix
+from .kernels.rank import numerical_rank, rank_bound
+from .kernels.repair import add_shot_noise, nearest_correlation, repair_psd
 from .kernels.training import KernelFit, train_kernel
 from .pca.averaging import ensemble_average
 from .pca.centering import CenteringReport, centering_report
@@ -20,26 +30,44 @@ from .pca.variational.solver import ConvergenceWarning, diagonalize
 __all__ = [
     "BudgetError",
     "CenteringReport",
+    "Completion",
+    "CompletionWarning",
     "Components",
     "ConvergenceWarning",
     "Cost",
     "Ensemble",
     "Jobs",
     "KernelFit",
+    "KernelStream",
+    "OverlapPlan",
     "PhaseEstimate",
     "Scores",
+    "SimCircuit",
     "SlowCircuitWarning",
+    "StreamReport",
     "VariationalDiagonalizer",
     "VariationalFit",
+    "add_shot_noise",
+    "band_mask",
+    "block_mask",
     "centering_report",
+    "complete",
+    "completion_error",
     "datasets",
     "diagonalize",
     "ensemble_average",
+    "expressibility",
     "kernel_matrix",
+    "nearest_correlation",
+    "numerical_rank",
     "phase_estimation",
+    "plan_overlap",
     "plots",
     "principal_components",
     "projected_kernel_matrix",
+    "rank_bound",
+    "repair_psd",
+    "sim_circuit",
     "states",
     "target_alignment",
     "train_kernel",

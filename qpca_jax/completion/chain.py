@@ -50,7 +50,9 @@ def _within(chain: Chain, nodes: np.ndarray) -> Iterator[slice]:
     return map(slice, edges, edges[1:])
 
 
-def overlay(out: np.ndarray, chain: Chain, rows: np.ndarray, columns: np.ndarray, raw: bool) -> None:
+def overlay(
+    out: np.ndarray, chain: Chain, rows: np.ndarray, columns: np.ndarray, raw: bool
+) -> None:
     """Write the blocks' own entries into out[rows, columns], for sorted nodes."""
     for view, down, across in ((out, rows, columns), (out.T, columns, rows)):
         for block, span in zip(chain, _within(chain, down), strict=True):
@@ -82,7 +84,9 @@ def _backward(out: np.ndarray, chain: Chain, rows: np.ndarray, columns: np.ndarr
 def _forward(out: np.ndarray, chain: Chain, rows: np.ndarray, columns: np.ndarray) -> None:
     """Fill the entries whose row is in an earlier block than their column."""
     entries, nodes = np.zeros((0, 0)), np.zeros(0, int)
-    for block, own, wanted in zip(chain, _within(chain, rows), _within(chain, columns), strict=True):
+    for block, own, wanted in zip(
+        chain, _within(chain, rows), _within(chain, columns), strict=True
+    ):
         if own.stop == 0:
             continue
         if wanted.start == len(columns):

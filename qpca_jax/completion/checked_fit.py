@@ -63,7 +63,9 @@ def checked_fit(
     change = 2 * np.mean((linear.matrix - measured)[mask] ** 2)
     settings = shots, max_dimension, in_callback
     n_core = _core_size(training, len(steps[0].rows))
-    fit = grow(empty_fit(), _problem(measured[ordered], training, *settings), len(mask), n_core, rng)
+    fit = grow(
+        empty_fit(), _problem(measured[ordered], training, *settings), len(mask), n_core, rng
+    )
     if held.any():
         residuals = fit.model.pairs(*(back[ends] for ends in np.nonzero(held))) - measured[held]
         ours, theirs = (

@@ -33,7 +33,9 @@ def _prefers_states(content: Content, overlap: np.ndarray) -> bool:
     if content.uses_states or len(content.chain) > 1 or not is_fitted or not rows.size:
         return content.uses_states
     truth = content.measured(rows, everything)
-    errors = [by(content, overlap, truth[:, overlap]) - truth for by in (_by_states, _by_regression)]
+    errors = [
+        by(content, overlap, truth[:, overlap]) - truth for by in (_by_states, _by_regression)
+    ]
     return bool(np.linalg.norm(errors[0]) < np.linalg.norm(errors[1]))
 
 

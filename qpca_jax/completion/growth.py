@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..runtime.arrays import pad_to, spans
-from .states import EXACT, StateModel, Window, gaussian, locate, misfit, polish, settle, unit
+from .states import StateModel, Window, gaussian, locate, misfit, polish, settle, unit
 
 _WINDOW = 512
 _HELD_OUT = 0.03
@@ -59,7 +59,9 @@ def _window(values: np.ndarray, n_fixed: int, shots: int | None) -> Window:
     return Window(np.nan_to_num(values), ~np.isnan(values), n_fixed, shots)
 
 
-def _open_window(problem: Problem, start: int, stop: int, n_fixed: int) -> tuple[np.ndarray, Window]:
+def _open_window(
+    problem: Problem, start: int, stop: int, n_fixed: int
+) -> tuple[np.ndarray, Window]:
     """Return the rows from start to stop, after the `n_fixed` earlier ones that they see most."""
     edges = problem.edges(start, stop)
     earlier, counts = np.unique(edges.columns[edges.columns < start], return_counts=True)
@@ -80,7 +82,9 @@ def _place(model: StateModel, window: Window, rng: np.random.Generator) -> State
         is_ready = anchors >= min(0.85 * anchors[0], 4 * model.dimension)
         stop = n + (len(anchors) if is_ready.all() else int(is_ready.argmin()))
         if anchors[0]:
-            found = locate(model, window.values[n:stop, :n], window.mask[n:stop, :n], window.shots, rng)
+            found = locate(
+                model, window.values[n:stop, :n], window.mask[n:stop, :n], window.shots, rng
+            )
         else:
             found = unit(gaussian(rng, stop - n, model.dimension))
         model = model._replace(states=np.vstack([model.states, found]))
@@ -91,11 +95,18 @@ def _widen(model: StateModel, window: Window, size: int, rng: np.random.Generato
     """Add dimensions along the directions in which the loss falls fastest."""
     states, extra = model.states, size - model.dimension
     overlaps = states @ states.conj().T
-    pulls = window.mask * (window.values - model.block(states, states)) / np.sqrt(window.values.clip(0) + 0.05)
+    pulls = (
+        window.mask
+        * (window.values - model.block(states, states))
+        / np.sqrt(window.values.clip(0) + 0.05)
+    )
     gain = pulls * overlaps - np.diag((pulls * abs(overlaps) ** 2).sum(1))
     free = slice(window.n_fixed, None)
     directions = np.linalg.eigh(gain[free, free])[1][:, -extra:]
-    directions = unit(pad_to(directions, extra) + 0.3 * gaussian(rng, len(directions), extra) / len(directions) ** 0.5)
+    directions = unit(
+        pad_to(directions, extra)
+        + 0.3 * gaussian(rng, len(directions), extra) / len(directions) ** 0.5
+    )
     weight = min(0.5, 2 * (pulls**2).sum() ** 0.5 / max(1, window.mask.sum()) ** 0.5)
     wider = pad_to(states, size)
     wider[free, -extra:] = np.sqrt(weight) * directions
@@ -128,7 +139,14 @@ def _review(
             break
         model = settle(_widen(model, training, 2 * model.dimension, rng), training, rng, 2)
         error = misfit(model, checking)
-        LOG.append((model.dimension, f"{misfit(model, training):.2e}", f"{error:.2e}", round(model.contrast, 3)))
+        LOG.append(
+            (
+                model.dimension,
+                f"{misfit(model, training):.2e}",
+                f"{error:.2e}",
+                round(model.contrast, 3),
+            )
+        )
         if error < (0.5 if lowest < _FINE and not window.shots else 0.97) * lowest:
             best, lowest = model, error
         elif lowest < _ROUGH + 2 / (window.shots or np.inf) or model.dimension > 2 * best.dimension:
@@ -166,7 +184,9 @@ def _grow(fit: Fit, problem: Problem, stop: int, rng: np.random.Generator) -> Fi
         level = misfit(model, window)
         fit = fit._replace(n_reviewed=stop, reviewed_misfit=level)
     LOG.append((stop, model.dimension, f"{level:.1e}"))
-    states = np.vstack([pad_to(fit.model.states[:start], model.dimension), model.states[window.n_fixed :]])
+    states = np.vstack(
+        [pad_to(fit.model.states[:start], model.dimension), model.states[window.n_fixed :]]
+    )
     return fit._replace(model=model._replace(states=states), misfit=level)
 
 
@@ -175,7 +195,12 @@ def grow(fit: Fit, problem: Problem, n_rows: int, n_core: int, rng: np.random.Ge
     while (n_placed := len(fit.model.states)) < n_rows:
         stop = n_placed + _CHUNK if n_placed else max(n_core, _CHUNK)
         # A few rows left over are not worth a round of their own.
-        fit = _grow(fit, problem, n_rows if n_placed and n_rows < stop + _CHUNK // 2 else min(stop, n_rows), rng)
+        fit = _grow(
+            fit,
+            problem,
+            n_rows if n_placed and n_rows < stop + _CHUNK // 2 else min(stop, n_rows),
+            rng,
+        )
     return fit
 
 
@@ -189,7 +214,9 @@ def fit_outside(
         entries[len(anchors) :, : len(anchors)] = values[span]
         window = _window(np.fmax(entries, entries.T), len(anchors), shots)
         window = window._replace(known_misfit=fit.misfit)
-        found.append(settle(_place(known, window, rng), window, rng, _ROUNDS).states[len(anchors) :])
+        found.append(
+            settle(_place(known, window, rng), window, rng, _ROUNDS).states[len(anchors) :]
+        )
     return np.vstack(found)
 
 

@@ -68,7 +68,11 @@ def linear_estimate(
     for (rows, overlap), start, cutoff in zip(steps, starts, cutoffs, strict=False):
         if (far := np.setdiff1d(order[:start], overlap)).size:
             between = np.ix_(rows, overlap)
-            blocks = matrix[np.ix_(overlap, overlap)], measured[between], matrix[np.ix_(overlap, far)]
+            blocks = (
+                matrix[np.ix_(overlap, overlap)],
+                measured[between],
+                matrix[np.ix_(overlap, far)],
+            )
             residuals[between], reach = leave_one_out(*blocks, cutoff, shots)
             share = 2 * len(rows) * len(far) / np.count_nonzero(~mask)
             error = share * mean_square_error(residuals[between], measured[between], shots)

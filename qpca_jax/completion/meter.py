@@ -63,7 +63,9 @@ class Meter:
                 groups.setdefault(gaps.tobytes(), []).append(row)
         for pattern, rows in groups.items():
             gaps = np.frombuffer(pattern, bool)
-            block = self.source.block(self.rows[rows], self.content.rows[columns[gaps]], self._key())
+            block = self.source.block(
+                self.rows[rows], self.content.rows[columns[gaps]], self._key()
+            )
             out[np.ix_(rows, gaps)] = block
             self.n_evaluated += block.size
             self.sent.update(columns[gaps].tolist())
@@ -77,7 +79,9 @@ class Meter:
         out = np.array([self._recall(*pair)[0] for pair in zip(rows, nodes, strict=True)])
         if (gaps := np.flatnonzero(np.isnan(out))).size:
             stacked = np.concatenate([self.rows[rows[gaps]], self.content.rows[columns[gaps]]])
-            out[gaps] = self.source.pairs(stacked, np.arange(len(stacked)).reshape(2, -1).T, self._key())
+            out[gaps] = self.source.pairs(
+                stacked, np.arange(len(stacked)).reshape(2, -1).T, self._key()
+            )
             self.n_evaluated += len(gaps)
             self.sent.update(columns[gaps].tolist())
             for gap in gaps:

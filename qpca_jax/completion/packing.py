@@ -61,7 +61,9 @@ def _unpack_chain(arrays: Mapping[str, np.ndarray]) -> tuple[Block, ...]:
     counts |= {"weights": n_weights, "strips": n_repaired}
     pieces = [_cut(arrays[f"block_{name}"], count) for name, count in counts.items()]
     chain = []
-    for start, n, cutoff, *parts in zip(starts, sizes, arrays["block_cutoffs"], *pieces, strict=True):
+    for start, n, cutoff, *parts in zip(
+        starts, sizes, arrays["block_cutoffs"], *pieces, strict=True
+    ):
         measured, weights, strip = (part.reshape(n, -1) for part in parts[1:])
         link = Link(strip if strip.size else measured, weights, float(cutoff))
         chain.append(Block(int(start), parts[0], measured, link))
@@ -72,13 +74,18 @@ def unpack(settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Con
     """Rebuild the content that `pack` took apart."""
     contrast, floor, *review = settings["fit"]
     signature = settings["signature"]
-    crossed = (_cut(arrays[f"crossed_{name}"], arrays["crossed_sizes"]) for name in ("nodes", "values"))
+    crossed = (
+        _cut(arrays[f"crossed_{name}"], arrays["crossed_sizes"]) for name in ("nodes", "values")
+    )
     return Content(
         Settings(**settings["options"]),
         chain=_unpack_chain(arrays),
         fit=Fit(StateModel(arrays["states"], contrast, floor), *review),
         probes=Probes(*(arrays[f"probe_{name}"] for name in Probes._fields)),
-        crossed={row.tobytes(): (n, v) for row, n, v in zip(arrays["crossed_rows"], *crossed, strict=True)},
+        crossed={
+            row.tobytes(): (n, v)
+            for row, n, v in zip(arrays["crossed_rows"], *crossed, strict=True)
+        },
         signature=signature and Signature(signature[0], arrays["signature"], signature[1]),
         **{name: arrays[name] for name in _ARRAYS},
         **{name: settings[name] for name in _PLAIN},

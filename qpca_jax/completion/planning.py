@@ -74,4 +74,6 @@ def plan_overlap(
         stream.extend(np.arange(n_old))
         report = stream.extend(np.arange(n_old, n))
     overlap = report.overlap if shots else min(report.overlap, rank)
-    return OverlapPlan(overlap, report.error_estimate, rank, rank_bound(n, n_qubits), overlap >= n_old)
+    return OverlapPlan(
+        overlap, report.error_estimate, rank, rank_bound(n, n_qubits), overlap >= n_old
+    )

@@ -53,7 +53,9 @@ class CircuitSource:
 
     def _call(self, function: Any, key: int | None, *args: Any) -> np.ndarray:
         with jax.enable_x64():
-            return np.array(function(self.circuit, *args, params=self.params, jobs=self.jobs, key=key))
+            return np.array(
+                function(self.circuit, *args, params=self.params, jobs=self.jobs, key=key)
+            )
 
     def block(self, rows: np.ndarray, others: np.ndarray | None, key: int | None) -> np.ndarray:
         return self._call(kernel_matrix, key, rows, others)
@@ -85,11 +87,15 @@ class MatrixSource:
 
     def _indices(self, rows: np.ndarray) -> np.ndarray:
         if rows.ndim != 1 or not np.isin(rows, np.arange(len(self.matrix))).all():
-            raise ValueError(f"A replayed stream takes row numbers from 0 to {len(self.matrix) - 1}.")
+            raise ValueError(
+                f"A replayed stream takes row numbers from 0 to {len(self.matrix) - 1}."
+            )
         return rows.astype(int)
 
     def block(self, rows: np.ndarray, others: np.ndarray | None, key: int | None) -> np.ndarray:
-        return self.matrix[np.ix_(self._indices(rows), self._indices(rows if others is None else others))]
+        return self.matrix[
+            np.ix_(self._indices(rows), self._indices(rows if others is None else others))
+        ]
 
     def pairs(self, rows: np.ndarray, pairs: np.ndarray, key: int | None) -> np.ndarray:
         return self.matrix[tuple(self._indices(rows)[pairs].T)]

@@ -66,7 +66,9 @@ def _variance_shape(entries: np.ndarray, shots: int | None, softness: float = 0.
 def row_misfits(model: StateModel, window: Window) -> np.ndarray:
     """Return each row's mean squared residual, scaled so that shot noise gives 1 / shots."""
     fitted = model.block(model.states, model.states)
-    squares = (fitted - window.values) ** 2 / _variance_shape((fitted + window.values) / 2, window.shots)
+    squares = (fitted - window.values) ** 2 / _variance_shape(
+        (fitted + window.values) / 2, window.shots
+    )
     return (squares * window.mask).sum(1) / window.mask.sum(1).clip(1)
 
 
@@ -80,7 +82,9 @@ def _principal_axes(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return weights.clip(1e-12), axes
 
 
-def polish(model: StateModel, window: Window, *, shrink: bool = True, noise: bool = True) -> StateModel:
+def polish(
+    model: StateModel, window: Window, *, shrink: bool = True, noise: bool = True
+) -> StateModel:
     """Run one round of L-BFGS, with weights and a preconditioner from the present fit.
 
     `shrink` adds a Gaussian prior with the states' own density matrix. It settles what the entries
@@ -114,7 +118,9 @@ def polish(model: StateModel, window: Window, *, shrink: bool = True, noise: boo
     real, imaginary = np.hsplit(found[:-1], 2)
     gap, floor = found[-1, :2].clip(0, [0.95, 0.5])
     floor = min(floor, 0.97 - gap)
-    return StateModel(unit(real + 1j * imaginary) @ axes.conj().T, float(1 - gap - floor), float(floor))
+    return StateModel(
+        unit(real + 1j * imaginary) @ axes.conj().T, float(1 - gap - floor), float(floor)
+    )
 
 
 def locate(

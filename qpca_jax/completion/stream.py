@@ -149,9 +149,15 @@ class KernelStream:
         content, source = self._content, self._source
         fix = "Old and new entries would not belong to one kernel. Start a new stream."
         if source.shots != self.shots:
-            raise ValueError(f"The circuit has changed from {self.shots} shots to {source.shots}. {fix}")
-        if content.signature and not content.signature.matches(source.signature(content.rows[content.reference])):
-            raise ValueError(f"The circuit or its params have changed since the stream began. {fix}")
+            raise ValueError(
+                f"The circuit has changed from {self.shots} shots to {source.shots}. {fix}"
+            )
+        if content.signature and not content.signature.matches(
+            source.signature(content.rows[content.reference])
+        ):
+            raise ValueError(
+                f"The circuit or its params have changed since the stream began. {fix}"
+            )
 
     def _signed(self, content: Content, rows: np.ndarray) -> Content:
         """Record what the circuit does on the rows that best show a change: the extreme ones."""
@@ -159,12 +165,16 @@ class KernelStream:
         reference = np.unique([sizes.min(1).argmax(), sizes.sum(1).argmax()])
         if content.signature and np.array_equal(rows[reference], content.rows[content.reference]):
             return replace(content, reference=reference)
-        return replace(content, reference=reference, signature=self._source.signature(rows[reference]))
+        return replace(
+            content, reference=reference, signature=self._source.signature(rows[reference])
+        )
 
     def _checked(self, name: str, X: Any) -> tuple[np.ndarray, list[str] | None]:
         """Return a private copy of new rows, and the column names that the stream then has."""
         if is_traced(X):
-            raise ValueError("A KernelStream changes in place, so it cannot be used under jit or grad.")
+            raise ValueError(
+                "A KernelStream changes in place, so it cannot be used under jit or grad."
+            )
         rows, content = inexact(np.asarray(as_rows(name, X))) + 0.0, self._content
         if len(self) and rows.shape[1:] != content.rows.shape[1:]:
             raise ValueError(
@@ -173,7 +183,9 @@ class KernelStream:
             )
         columns = list(map(str, X.columns)) if hasattr(X, "columns") else content.columns
         if content.columns not in (None, columns):
-            raise ValueError(f"{name} has the columns {columns}, but the stream has {content.columns}.")
+            raise ValueError(
+                f"{name} has the columns {columns}, but the stream has {content.columns}."
+            )
         self._require_same_circuit()
         return rows, columns
 
@@ -201,7 +213,9 @@ class KernelStream:
         rows, _ = self._checked("X_test", X_test)
         if not len(self):
             raise ValueError("The stream has no rows yet. Call extend first.")
-        require_memory("The kernel block", (len(rows), len(self)), float, "Cross fewer rows at once.")
+        require_memory(
+            "The kernel block", (len(rows), len(self)), float, "Cross fewer rows at once."
+        )
         meter = Meter(self._content, self._source, rows)
         entries = crossed(self._content, meter)
         self._content = meter.settled(self._content, keep=True)
@@ -231,7 +245,9 @@ class KernelStream:
         is_in_order = np.array_equal(down, wanted[0]) and np.array_equal(across, wanted[1])
         return out if is_in_order else out[np.ix_(i, j)]
 
-    def matrix(self, rows: Any = None, cols: Any = None, *, raw: bool = False) -> Float[np.ndarray, "m n"]:
+    def matrix(
+        self, rows: Any = None, cols: Any = None, *, raw: bool = False
+    ) -> Float[np.ndarray, "m n"]:
         """Return the kernel, or a block of it without forming the rest.
 
         `rows` and `cols` are slices, row numbers or masks, and each defaults to all. With
@@ -262,7 +278,9 @@ class KernelStream:
         keep[self._positions("rows", rows)] = False
         self._require_same_circuit()
         content = self._content.keeping(keep)
-        self._content = self._signed(replace(content, signature=None), content.rows) if keep.any() else content
+        self._content = (
+            self._signed(replace(content, signature=None), content.rows) if keep.any() else content
+        )
 
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Return the stream without its circuit, as JSON settings and arrays, for `restore`.
@@ -270,7 +288,9 @@ class KernelStream:
         `params` are included if they are numbers and arrays in lists, tuples and dicts.
         """
         if not isinstance(self._source, CircuitSource):
-            raise ValueError("A replayed stream has no circuit to resume with, and cannot be saved.")
+            raise ValueError(
+                "A replayed stream has no circuit to resume with, and cannot be saved."
+            )
         settings, arrays = pack(self._content)
         with suppress(TypeError):
             settings["params"] = pack_params(self._source.params, arrays)
@@ -288,7 +308,9 @@ class KernelStream:
     ) -> Self:
         """Rebuild an exported stream. The circuit must be the same, on any device."""
         if params is None and "params" not in settings:
-            raise ValueError("The stream's params could not be stored with it. Pass them as params=.")
+            raise ValueError(
+                "The stream's params could not be stored with it. Pass them as params=."
+            )
         try:
             content = unpack(settings, arrays)
             params = unpack_params(settings["params"], arrays) if params is None else params
@@ -305,7 +327,14 @@ class KernelStream:
 
     @classmethod
     def load(
-        cls, path: str | os.PathLike[str], circuit: qp.QNode, *, params: Any = None, jobs: Any = None
+        cls,
+        path: str | os.PathLike[str],
+        circuit: qp.QNode,
+        *,
+        params: Any = None,
+        jobs: Any = None,
     ) -> Self:
         """Open a saved stream. A damaged file or a changed circuit raises `ValueError`."""
-        return cls.restore(*storage.load(path, _KIND, _VERSION)[1:], circuit, params=params, jobs=jobs)
+        return cls.restore(
+            *storage.load(path, _KIND, _VERSION)[1:], circuit, params=params, jobs=jobs
+        )

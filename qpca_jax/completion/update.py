@@ -77,7 +77,9 @@ def _draw_probes(old: Content, n_new: int, overlap: np.ndarray) -> tuple[np.ndar
     rng, count = old.rng(1), _n_probes(old, n_new, len(overlap))
     others = np.setdiff1d(np.arange(len(old)), overlap)
     rows = np.resize(rng.permutation(n_new), count)
-    columns = others[((np.arange(count) + rng.random(count)) / max(count, 1) * len(others)).astype(int)]
+    columns = others[
+        ((np.arange(count) + rng.random(count)) / max(count, 1) * len(others)).astype(int)
+    ]
     rows, columns = np.unique([rows, columns], axis=1)
     return rows, columns
 
@@ -133,7 +135,9 @@ def _attempt(
     if rows.size:
         wrong = mean_square_error(completed[probed] - values, values, shots)
     else:
-        residuals, reach = leave_one_out(old.linear(overlap, overlap), sides, far, link.cutoff, shots)
+        residuals, reach = leave_one_out(
+            old.linear(overlap, overlap), sides, far, link.cutoff, shots
+        )
         wrong = reach * mean_square_error(residuals, sides, shots)
     return content, assess(wrong, completed, completed.mean(), shots), probes
 
@@ -168,9 +172,13 @@ def extended(old: Content, meter: Meter) -> tuple[Content, StreamReport]:
     if is_auto and len(old) >= old.auto_overlap:
         # An overlap that was ample is tried a little smaller next time.
         is_ample = accuracy.relative_error < settings.tolerance / 2
-        content = replace(content, auto_overlap=max(4, len(overlap) - is_ample * (len(overlap) // 8)))
+        content = replace(
+            content, auto_overlap=max(4, len(overlap) - is_ample * (len(overlap) // 8))
+        )
     method = "landmarks" if settings.method == "states" else settings.method
-    is_whole = settings.overlap is None or (len(content.chain) == 1 and not content.chain[0].link.cutoff)
+    is_whole = settings.overlap is None or (
+        len(content.chain) == 1 and not content.chain[0].link.cutoff
+    )
     new = len(old) + np.arange(n_new)
     seen = np.concatenate([overlap, new])
     report = StreamReport(

@@ -47,7 +47,9 @@ def expressibility(
     edges = np.linspace(0, 1, as_count("n_bins", n_bins) + 1)
     shares, size = np.zeros(n_bins), 0
     for span in spans(n_pairs, _PAIRS_AT_ONCE):
-        vectors = np.asarray(states(circuit, pairs[span].reshape(-1, *pairs.shape[2:]), params=params))
+        vectors = np.asarray(
+            states(circuit, pairs[span].reshape(-1, *pairs.shape[2:]), params=params)
+        )
         fidelities, size = abs2(np.vecdot(vectors[::2], vectors[1::2])), vectors.shape[1]
         shares += np.histogram(fidelities.clip(0, 1), edges)[0] / n_pairs
     # Haar states have P(F > f) = (1 - f)^(d - 1), which underflows unless kept as a logarithm.

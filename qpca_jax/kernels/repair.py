@@ -72,7 +72,9 @@ def add_shot_noise(K: Any, shots: int, *, key: Any) -> Float[Array, "n n"]:
         return (counts + counts.T) / shots + np.diag(exact.diagonal())
 
     like = jax.ShapeDtypeStruct(matrix.shape, float_dtype())
-    return to_jax(call_on_host(draw, like, without_gradient(matrix), jax.random.bits(as_key(key), (4,))))
+    return to_jax(
+        call_on_host(draw, like, without_gradient(matrix), jax.random.bits(as_key(key), (4,)))
+    )
 
 
 def without_gradient(array: Tensor) -> Tensor:
