@@ -1,6 +1,10 @@
 """Differentiable quantum PCA and quantum kernels for PennyLane and JAX."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from . import datasets, plots
+from .circuits.feature_maps import feature_map
 from .circuits.routes import SlowCircuitWarning, states
 from .circuits.sampling.jobs import BudgetError, Cost, Jobs
 from .circuits.sim_templates import SimCircuit, sim_circuit
@@ -11,6 +15,7 @@ from .completion.planning import OverlapPlan, plan_overlap
 from .completion.stream import KernelStream
 from .completion.update import StreamReport
 from .kernels.alignment import target_alignment
+from .kernels.diagnostics import KernelDiagnostics, kernel_diagnostics
 from .kernels.expressibility import expressibility
 from .kernels.fidelity import kernel_matrix
 from .kernels.projected import projected_kernel_matrix
@@ -27,6 +32,36 @@ from .pca.variational.layer import VariationalDiagonalizer
 from .pca.variational.scores import Scores
 from .pca.variational.solver import ConvergenceWarning, diagonalize
 
+if TYPE_CHECKING:
+    from .estimators.features import QuantumKernelPCA, QuantumNystroem
+    from .estimators.gaussian_process import QuantumGPR
+    from .estimators.kernel import QuantumKernel
+    from .estimators.machines import QuantumKernelRidge, QuantumSVC, QuantumSVR
+    from .estimators.pca import QuantumPCA
+
+# These import scikit-learn, so each is loaded when it is first used.
+_ESTIMATORS = {
+    "QuantumGPR": "gaussian_process",
+    "QuantumKernel": "kernel",
+    "QuantumKernelPCA": "features",
+    "QuantumKernelRidge": "machines",
+    "QuantumNystroem": "features",
+    "QuantumPCA": "pca",
+    "QuantumSVC": "machines",
+    "QuantumSVR": "machines",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ESTIMATORS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f".estimators.{_ESTIMATORS[name]}", __name__), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
 __all__ = [
     "BudgetError",
     "CenteringReport",
@@ -37,10 +72,19 @@ __all__ = [
     "Cost",
     "Ensemble",
     "Jobs",
+    "KernelDiagnostics",
     "KernelFit",
     "KernelStream",
     "OverlapPlan",
     "PhaseEstimate",
+    "QuantumGPR",
+    "QuantumKernel",
+    "QuantumKernelPCA",
+    "QuantumKernelRidge",
+    "QuantumNystroem",
+    "QuantumPCA",
+    "QuantumSVC",
+    "QuantumSVR",
     "Scores",
     "SimCircuit",
     "SlowCircuitWarning",
@@ -57,6 +101,8 @@ __all__ = [
     "diagonalize",
     "ensemble_average",
     "expressibility",
+    "feature_map",
+    "kernel_diagnostics",
     "kernel_matrix",
     "nearest_correlation",
     "numerical_rank",

@@ -9,7 +9,7 @@ import numpy as np
 from pennylane.operation import Operator
 
 from ..runtime.arrays import Tensor, is_traced
-from ..runtime.host import fill_on_host, to_jax
+from ..runtime.host import fill_on_host, on_one_cpu, to_jax
 from ..runtime.memory import require_memory
 from ..runtime.sharding import mesh_of, n_shards
 from . import host_engine
@@ -85,7 +85,10 @@ class FusedBatch(Batch):
 
     @property
     def runs_on_host(self) -> bool:
-        return self.on_lightning and mesh_of(self.operands) is None
+        if self.on_lightning:
+            return mesh_of(self.operands) is None
+        # For concrete rows on a CPU, Lightning is done before XLA would have compiled.
+        return on_one_cpu(self.operands) and not is_traced(self.operands)
 
     def take(self, rows: Any) -> "FusedBatch":
         operands = to_jax(self.operands) if is_traced(rows) else self.operands

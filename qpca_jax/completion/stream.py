@@ -141,6 +141,11 @@ class KernelStream:
         return view
 
     @property
+    def params(self) -> Any:
+        """The circuit's parameters."""
+        return getattr(self._source, "params", None)
+
+    @property
     def shots(self) -> int | None:
         """The shots behind each measured entry, or None if they are exact."""
         return self._content.settings.shots

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from ..runtime.arrays import namespace
+from ..runtime.arrays import Tensor, namespace
 from ..runtime.checks import as_array, as_count
 from ..runtime.host import to_jax
 from .repair import as_symmetric, shot_variance
@@ -19,6 +19,12 @@ def rank_bound(n_rows: int, n_qubits: int) -> int:
     64
     """
     return min(as_count("n_rows", n_rows), 4 ** as_count("n_qubits", n_qubits))
+
+
+def noise_floor(matrix: Tensor, shots: int | None) -> Tensor:
+    """Return the largest eigenvalue that shot noise alone gives a measured Gram matrix."""
+    # Independent noise has its spectrum within twice the root of a row's total variance.
+    return 2.1 * shot_variance(matrix, shots).sum(1).max() ** 0.5
 
 
 def numerical_rank(K: Any, *, shots: int | None = None) -> Int[Array, ""]:
@@ -35,6 +41,5 @@ def numerical_rank(K: Any, *, shots: int | None = None) -> Int[Array, ""]:
     # Errors in the entries add up at random, and those of the eigensolver scale with the norm.
     rounding = 8 * stored.eps * len(matrix) ** 0.5 * abs(matrix).max()
     rounding = rounding + np.finfo(matrix.dtype).eps * len(matrix) ** 0.5 * 2 * abs(values).max()
-    variances = shot_variance(matrix, None if shots is None else as_count("shots", shots))
-    # Independent noise has its spectrum within twice the root of a row's total variance.
-    return to_jax((values > rounding + 2.1 * variances.sum(1).max() ** 0.5).sum())
+    floor = noise_floor(matrix, None if shots is None else as_count("shots", shots))
+    return to_jax((values > rounding + floor).sum())

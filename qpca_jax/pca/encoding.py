@@ -30,7 +30,7 @@ def probabilities(weights: Any, n_rows: int) -> Tensor:
     return weights / weights.sum()
 
 
-def _directions(rows: Tensor) -> tuple[Tensor, Tensor]:
+def directions(rows: Tensor) -> tuple[Tensor, Tensor]:
     """Return the rows at unit length, and their lengths. A zero row becomes |0>."""
     xp = namespace(rows)
     if xp is np:
@@ -53,7 +53,7 @@ def unit_encoding(rows: Tensor, weights: Tensor) -> Mixture:
         squares = np.concatenate([squared_norms(inexact(rows[span])) for span in blocks])
         require(None, squares == 0, _ZERO_ROW)
         return Mixture(owned_copy(rows), weights, squares**-0.5)
-    states, lengths = _directions(inexact(rows))
+    states, lengths = directions(inexact(rows))
     return Mixture(require(states, lengths == 0, _ZERO_ROW), weights)
 
 
@@ -61,7 +61,7 @@ def covariance_encoding(rows: Tensor, weights: Tensor) -> Mixture:
     """Center the rows and weight each by its squared length, so that rho is their covariance."""
     rows = inexact(rows)
     rows = rows - rows[weights.argmax()]  # This makes a constant column exactly zero.
-    states, lengths = _directions(rows - matmul(weights, rows))
+    states, lengths = directions(rows - matmul(weights, rows))
     counted = namespace(lengths, weights).where(weights > 0, lengths, 0)
     message = "All rows of X are equal, so there is no covariance to encode."
     longest = require(counted.max(), ~counted.any(), message)

@@ -1,5 +1,6 @@
 """Matplotlib plots. Each takes optional axes and returns the axes it drew on."""
 
 from .completion import error_curves, kernel_heatmap
+from .pca import history, images, infidelity, spectrum
 
-__all__ = ["error_curves", "kernel_heatmap"]
+__all__ = ["error_curves", "history", "images", "infidelity", "kernel_heatmap", "spectrum"]

@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -103,7 +104,9 @@ CIRCUITS = [templates, modifiers, matrices, amplitudes, late_preparation, phases
 @pytest.mark.parametrize("function", [*CIRCUITS, basis, no_data])
 def test_matches_pennylane(function, device):
     expected = plain_states(function, X, wires=4)
-    assert_allclose(qj.states(qnode(function, device, 4), X), expected, atol=1e-12)
+    states = partial(qj.states, qnode(function, device, 4))
+    found = states(X) if device == "lightning.qubit" else jax.jit(states)(X)
+    assert_allclose(found, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("device", FAST_DEVICES)
@@ -228,8 +231,9 @@ def test_wide_circuit_with_uneven_chunks(rng):
     assert_allclose(states, plain_states(reupload, rows, params), atol=1e-13)
 
 
-def test_eager_lightning_compiles_nothing(rng, caplog):
-    circuit = qnode(templates, wires=4)
+@pytest.mark.parametrize("device", FAST_DEVICES)
+def test_an_eager_call_compiles_nothing(device, rng, caplog):
+    circuit = qnode(templates, device, 4)
     jax.clear_caches()
     with jax.log_compiles():
         qj.kernel_matrix(circuit, rng.normal(size=(7, 4)))

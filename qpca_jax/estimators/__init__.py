@@ -1,0 +1,1 @@
+"""scikit-learn estimators. They only orchestrate, and work in double precision throughout."""

@@ -1,0 +1,168 @@
+"""Gaussian process regression on a kernel that grows."""
+
+import os
+from typing import Any, Self
+
+import numpy as np
+import pennylane as qp
+import scipy.optimize
+from sklearn.base import RegressorMixin
+from sklearn.utils.validation import check_is_fitted
+
+from ..circuits.sampling.jobs import Jobs
+from ..completion.stream import KernelStream
+from ..kernels.rank import noise_floor
+from ..kernels.repair import shot_variance
+from ..runtime import storage
+from .base import KernelEstimator
+from .kernel import QuantumKernel
+from .reference import Spectrum
+
+_KIND, _VERSION = "QuantumGPR", 1
+_SAVED_OPTIONS = ("bandwidth", "alpha", "standardize", "overlap", "method")
+_SMALLEST_NOISE = 1e-8
+
+
+class QuantumGPR(RegressorMixin, KernelEstimator):
+    """A Gaussian process whose kernel is kept by a `KernelStream`, so rows can keep arriving.
+
+    The prior has the targets' mean, and an amplitude fitted by maximum likelihood. `alpha` is the
+    noise variance relative to that amplitude; None fits it too, and with shots never below the
+    kernel's own noise. `standardize=True` freezes z-scores at the first fit. `overlap` and
+    `method` are the stream's, and the other options are those of `QuantumSVC`.
+
+    >>> X = np.linspace(0, 3, 20)[:, None]
+    >>> model = qj.QuantumGPR().fit(X[:10], np.sin(X[:10, 0])).partial_fit(X[10:], np.sin(X[10:, 0]))
+    >>> print(model.predict([[np.pi / 2]]).round(3))
+    [1.]
+    """
+
+    def __init__(
+        self,
+        circuit: qp.QNode | None = None,
+        *,
+        params: Any = None,
+        bandwidth: float | None = None,
+        alpha: float | None = None,
+        standardize: bool = False,
+        overlap: int | str | None = None,
+        method: str | None = None,
+        jobs: Jobs | None = None,
+    ) -> None:
+        self.circuit, self.params, self.bandwidth, self.alpha = circuit, params, bandwidth, alpha
+        self.standardize, self.overlap, self.method, self.jobs = standardize, overlap, method, jobs
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Start a new stream with these rows."""
+        if self.alpha is not None and not self.alpha > 0:
+            raise ValueError(f"alpha must be positive or None, not {self.alpha!r}.")
+        X, y = self._validated(X, y, y_numeric=True)
+        offset, scale = np.zeros(X.shape[1]), np.ones(X.shape[1])
+        if self.standardize:
+            offset, scale = X.mean(0), np.where(np.ptp(X, axis=0) > 0, X.std(0), 1)
+        kernel = self._make_kernel((X - offset) / scale)
+        circuit, rows = kernel.bound((X - offset) / scale)
+        options = {"params": self.params, "overlap": self.overlap, "method": self.method}
+        stream = KernelStream(circuit, jobs=self.jobs, **options)
+        self.report_ = stream.extend(rows)
+        self.kernel_, self.stream_, self.offset_, self.scale_ = kernel, stream, offset, scale
+        return self._solve(y.astype(float))
+
+    def partial_fit(self, X: Any, y: Any) -> Self:
+        """Add rows. Only their own entries of the kernel are computed."""
+        if not hasattr(self, "stream_"):
+            return self.fit(X, y)
+        X, y = self._validated(X, y, y_numeric=True, reset=False)
+        self.report_ = self.stream_.extend(self.kernel_.bound(self._scaled(X))[1])
+        return self._solve(np.concatenate([self.y_train_, y]))
+
+    def _scaled(self, X: np.ndarray) -> np.ndarray:
+        return (X - self.offset_) / self.scale_
+
+    @property
+    def kernel_matrix_(self) -> np.ndarray:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """The kernel among the rows so far."""
+        return self.stream_.matrix()
+
+    def _solve(self, y: np.ndarray) -> Self:
+        matrix = self.stream_.matrix()
+        floor = float(noise_floor(matrix, self.stream_.shots))
+        self._spectrum = values, vectors, _ = Spectrum.of(matrix, floor)
+        self.y_train_, centered = y, y - y.mean()
+        along = vectors.T @ centered
+        rest, n_rest = ((centered - vectors @ along) ** 2).sum(), len(y) - len(values)
+
+        def amplitude(alpha: float) -> float:
+            return ((along**2 / (values + alpha)).sum() + rest / alpha) / len(y)
+
+        def deviance(log_alpha: float) -> float:
+            volume = np.log(values + np.exp(log_alpha)).sum() + n_rest * log_alpha
+            return len(y) * np.log(amplitude(np.exp(log_alpha)) + 1e-300) + volume
+
+        if self.alpha is None:
+            # The eigenvalues that were cut are each up to `floor`, spread over all the rows.
+            grid = np.linspace(np.log(max(_SMALLEST_NOISE, floor / len(y))), np.log(100), 50)
+            best = min(grid, key=deviance)
+            bounds = max(grid[0], best - 0.5), best + 0.5
+            self.alpha_ = float(np.exp(scipy.optimize.fminbound(deviance, *bounds)))  # pyright: ignore
+        else:
+            self.alpha_ = float(self.alpha)
+        self.amplitude_ = amplitude(self.alpha_)
+        self.dual_coef_ = vectors @ (along / (values + self.alpha_))
+        return self
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Return the predicted mean, and if asked the standard deviation of a new observation."""
+        rows = self._test_rows(X)
+        rows = self._scaled(rows)
+        block = self.stream_.cross(self.kernel_.bound(rows)[1])
+        mean = self.y_train_.mean() + block @ self.dual_coef_
+        if not return_std:
+            return mean
+        assert self._spectrum is not None
+        values, vectors, _ = self._spectrum
+        explained = (block @ vectors) ** 2 @ (1 / (values + self.alpha_))
+        unexplained = np.maximum(self.kernel_.diag(rows) - explained, 0)
+        sampling = shot_variance(block, self.stream_.shots) @ self.dual_coef_**2
+        return mean, np.sqrt(self.amplitude_ * (unexplained + self.alpha_) + sampling)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model without its circuit to one file, whole or not at all, and pickle-free."""
+        check_is_fitted(self)
+        stream, arrays = self.stream_.export()
+        settings = {
+            "options": {name: np.array(getattr(self, name)).item() for name in _SAVED_OPTIONS},
+            "bandwidth": self.kernel_.bandwidth,
+            "own_circuit": self.circuit is not None,
+            "columns": list(getattr(self, "feature_names_in_", ())),
+            "stream": stream,
+        }
+        own = {"gpr_targets": self.y_train_, "gpr_offset": self.offset_, "gpr_scale": self.scale_}
+        storage.save(path, _KIND, _VERSION, settings, arrays | own)
+
+    @classmethod
+    def load(
+        cls,
+        path: str | os.PathLike[str],
+        circuit: qp.QNode | None = None,
+        *,
+        params: Any = None,
+        jobs: Jobs | None = None,
+    ) -> Self:
+        """Open a saved model, with the circuit it was fitted with. No circuit is run."""
+        _, settings, arrays = storage.load(path, _KIND, _VERSION)
+        if settings["own_circuit"] and circuit is None:
+            raise ValueError(f"{path} was fitted with a circuit of your own. Pass it as circuit=.")
+        model = cls(circuit, jobs=jobs, **settings["options"])
+        model.offset_, model.scale_ = arrays["gpr_offset"], arrays["gpr_scale"]
+        model.n_features_in_ = len(model.offset_)
+        if settings["columns"]:
+            model.feature_names_in_ = np.array(settings["columns"], object)
+        kernel = QuantumKernel(circuit, None, settings["bandwidth"], jobs)
+        source = kernel.bound(model.offset_[None])[0]
+        model.stream_ = KernelStream.restore(
+            settings["stream"], arrays, source, params=params, jobs=jobs
+        )
+        model.params = kernel.params = model.stream_.params
+        model.kernel_ = kernel
+        return model._solve(arrays["gpr_targets"])

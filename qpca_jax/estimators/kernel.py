@@ -1,0 +1,92 @@
+"""A quantum kernel in the form that scikit-learn's own models take."""
+
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+import pennylane as qp
+from sklearn.gaussian_process.kernels import Kernel
+
+from ..circuits.feature_maps import feature_map
+from ..circuits.sampling.devices import shots_of
+from ..circuits.sampling.jobs import Jobs
+from ..kernels.entries import kernel_entries
+from ..kernels.fidelity import kernel_matrix
+from ..kernels.repair import repair_psd
+from ..runtime.arrays import inexact
+from ..runtime.checks import as_rows
+from .portable import Portable
+
+
+def resolve_bandwidth(bandwidth: Any, circuit: Any, n_features: int, variance: float) -> float:
+    """Check a bandwidth. None is 1 for a user's circuit, and suits the data for the default one."""
+    if bandwidth is None:
+        # This is the width of scikit-learn's gamma="scale".
+        return 1.0 if circuit is not None else 2 / (n_features * (variance or 1)) ** 0.5
+    if not isinstance(bandwidth, numbers.Real) or not 0 < float(bandwidth) < np.inf:
+        raise ValueError(f"bandwidth must be a positive number or None, not {bandwidth!r}.")
+    return float(bandwidth)
+
+
+class QuantumKernel(Portable, Kernel):
+    """The fidelity kernel of `circuit` on `bandwidth * X`, for `SVC(kernel=...)` and its kin.
+
+    `k(X)` and `k(X, X)` are Gram matrices: half the circuits, and with shots made positive
+    semidefinite. Any other block comes back as measured. Without a circuit it uses `feature_map`,
+    with a bandwidth that suits standardized data.
+
+    >>> from sklearn.svm import SVC
+    >>> print(SVC(kernel=qj.QuantumKernel()).fit([[0], [1]], ["a", "b"]).predict([[0.9]]))
+    ['b']
+    """
+
+    def __init__(
+        self,
+        circuit: qp.QNode | None = None,
+        params: Any = None,
+        bandwidth: float | None = None,
+        jobs: Jobs | None = None,
+        mitigate: bool = False,
+    ) -> None:
+        self.circuit, self.params, self.bandwidth = circuit, params, bandwidth
+        self.jobs, self.mitigate = jobs, mitigate
+
+    def bound(self, X: Any) -> tuple[qp.QNode, np.ndarray]:
+        """Return the circuit, and the rows scaled for it."""
+        rows = inexact(np.asarray(as_rows("X", X)))
+        width = rows[0].size
+        circuit = feature_map(width) if self.circuit is None else self.circuit
+        return circuit, rows * resolve_bandwidth(self.bandwidth, self.circuit, width, 1.0)
+
+    def measure(self, X: Any, Y: Any = None) -> np.ndarray:
+        """Return the entries as they come, never repaired."""
+        circuit, rows = self.bound(X)
+        others = None if Y is None else self.bound(Y)[1]
+        options = {"params": self.params, "jobs": self.jobs, "mitigate": self.mitigate}
+        with jax.enable_x64():
+            return np.array(kernel_matrix(circuit, rows, others, **options))
+
+    def __call__(self, X: Any, Y: Any = None, eval_gradient: bool = False) -> Any:
+        is_gram = Y is None or np.array_equal(X, Y)
+        matrix = self.measure(X, None if is_gram else Y)
+        if is_gram and shots_of(self.circuit):
+            with jax.enable_x64():
+                matrix = np.array(repair_psd(matrix))
+        return (matrix, np.empty((*matrix.shape, 0))) if eval_gradient else matrix
+
+    def diag(self, X: Any) -> np.ndarray:
+        """Return k(x, x), which is below 1 only for mixed states."""
+        circuit, rows = self.bound(X)
+        pairs = np.arange(len(rows)).repeat(2).reshape(-1, 2)
+        with jax.enable_x64():
+            return np.array(
+                kernel_entries(circuit, rows, pairs, params=self.params, jobs=self.jobs)
+            )
+
+    def is_stationary(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        name = getattr(self.circuit, "__name__", None)
+        return f"QuantumKernel({name}, bandwidth={self.bandwidth})"

@@ -1,0 +1,162 @@
+"""Quantum PCA as a scikit-learn transformer."""
+
+import numbers
+from typing import Any, Self
+
+import jax
+import numpy as np
+import pennylane as qp
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from ..circuits.routes import states
+from ..circuits.sampling.devices import shots_of
+from ..pca.components import principal_components
+from ..pca.encoding import probabilities
+from ..pca.ensemble import Ensemble
+from ..pca.moments import Moments
+from ..pca.variational.solver import diagonalize
+from ..runtime.arrays import inexact
+from ..runtime.checks import as_count, as_rows, require_choice
+from .kernel import resolve_bandwidth
+from .portable import Portable
+
+
+class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, BaseEstimator):
+    """The leading eigenvectors of the rows' average state rho.
+
+    Args:
+        n_components: a count, a share of the variance between 0 and 1, or None for all.
+        encoding: "unit" scales each row, real or complex, to length 1. "covariance" gives the
+            results of `sklearn.decomposition.PCA`.
+        circuit: a QNode that prepares the states from `bandwidth * X`, in place of an encoding.
+        solver: "exact", "variational", or "auto", which is variational for a circuit with shots.
+        solver_options: keywords for `diagonalize`, whose result is kept as `fit_`.
+
+    >>> model = qj.QuantumPCA(1, encoding="covariance").fit([[3, 0], [-3, 0], [0, 1], [0, -1]])
+    >>> print(model.components_.round(6), model.explained_variance_ratio_)
+    [[1. 0.]] [0.9]
+    """
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        encoding: str = "unit",
+        circuit: qp.QNode | None = None,
+        params: Any = None,
+        bandwidth: float = 1.0,
+        solver: str = "auto",
+        solver_options: dict[str, Any] | None = None,
+    ) -> None:
+        self.n_components, self.encoding = n_components, encoding
+        self.circuit, self.params, self.bandwidth = circuit, params, bandwidth
+        self.solver, self.solver_options = solver, solver_options
+
+    def _rows(self, X: Any, reset: bool) -> np.ndarray:
+        if np.iscomplexobj(X if hasattr(X, "dtype") else np.asarray(X)):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            rows = inexact(np.asarray(as_rows("X", X, ndim=2)))
+        else:
+            rows = validate_data(self, X, reset=reset, dtype=[np.float64, np.uint8])
+        if self.circuit is None:
+            return rows
+        return rows * resolve_bandwidth(self.bandwidth, self.circuit, rows.shape[1], 1.0)
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the components. A weight counts as that many copies of its row."""
+        return self._add(X, sample_weight, None)
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add any number of rows. The result equals `fit` on all rows so far."""
+        if shots_of(self.circuit):
+            raise ValueError("partial_fit needs exact states, but the circuit has shots. Use fit.")
+        return self._add(X, sample_weight, getattr(self, "_moments", None))
+
+    def _add(self, X: Any, sample_weight: Any, moments: Moments | None) -> Self:
+        require_choice("encoding", self.encoding, ("unit", "covariance"))
+        require_choice("solver", self.solver, ("auto", "exact", "variational"))
+        if self.circuit is not None and self.encoding != "unit":
+            raise ValueError("A circuit is an encoding of its own. Leave encoding out.")
+        rows = self._rows(X, reset=moments is None)
+        weights = probabilities(sample_weight, len(rows))
+        count = len(rows) if sample_weight is None else float(np.sum(np.asarray(sample_weight)))
+        seen = len(rows) + (0 if moments is None else self.n_samples_seen_)
+        with jax.enable_x64():
+            if self.encoding == "covariance":
+                new = Moments.about_mean(inexact(rows), weights * count)
+            else:
+                if self.circuit is None:
+                    ensemble = Ensemble.from_data(rows, weights=weights)
+                else:
+                    ensemble = Ensemble.from_circuit(
+                        self.circuit, rows, params=self.params, weights=weights
+                    )
+                if ensemble.backend:
+                    self._solve(ensemble, 1.0, seen)
+                    return self
+                operator = jax.tree.map(np.asarray, ensemble.operator)
+                new = Moments(operator, count, count, np.zeros(operator.width))
+            moments = (new if moments is None else moments.merged(new)).compact()
+            # Like scikit-learn, divide by n - 1, unless the weights are shares and not counts.
+            lost = self.encoding == "covariance" and moments.count > 1 + 1e-9
+            self._solve(Ensemble(moments.operator), moments.trace / (moments.count - lost), seen)
+        self._moments, self.mean_ = moments, moments.mean
+        return self
+
+    def _solve(self, ensemble: Ensemble, variance: float, seen: int) -> None:
+        wanted, width = self.n_components, ensemble.n_features
+        is_share = isinstance(wanted, numbers.Real) and not isinstance(wanted, numbers.Integral)
+        is_variational = self.solver == "variational" or (
+            self.solver == "auto" and ensemble.backend
+        )
+        if is_variational and (is_share or wanted is None):
+            raise ValueError("The variational solver needs n_components as a count.")
+        if is_share and not 0 < float(wanted or 0) < 1:
+            raise ValueError(f"n_components as a share must be between 0 and 1, not {wanted}.")
+        if is_share or wanted is None:
+            k = min(width, seen)
+        else:
+            k = as_count("n_components", wanted, most=width)
+        if is_variational:
+            self.fit_ = diagonalize(ensemble, k, **(self.solver_options or {}))
+        found = self.fit_.components if is_variational else principal_components(ensemble, k)
+        shares = np.array(found.values)
+        if is_share:
+            k = min(
+                k, int(np.searchsorted(np.cumsum(shares), float(wanted or 0), side="right")) + 1
+            )
+        self.ensemble_, self.n_samples_seen_ = ensemble, seen
+        self.n_components_ = self._n_features_out = k
+        self.components_ = None if found.vectors is None else np.array(found.vectors)[:k, :width]
+        self.explained_variance_ratio_, self.explained_variance_ = shares[:k], shares[:k] * variance
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Return the amplitudes of each row's state on the components.
+
+        With shots they are measured, and the first is made real and non-negative.
+        """
+        check_is_fitted(self)
+        rows = inexact(self._rows(X, reset=False))
+        with jax.enable_x64():
+            if self.circuit is not None and self.components_ is None:
+                jobs = (self.solver_options or {}).get("jobs")
+                return np.array(self.fit_.scores(self.circuit, rows, params=self.params, jobs=jobs))
+            if self.circuit is not None:
+                rows = np.asarray(states(self.circuit, rows, params=self.params))
+                rows = rows if np.iscomplexobj(self.components_) or rows.imag.any() else rows.real
+            elif self.encoding == "unit":
+                rows = np.asarray(Ensemble.from_data(rows).states)[:, : rows.shape[1]]
+        return (rows - self.mean_) @ np.conj(self.components_).T
+
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """Return the rows with these scores: data for "covariance", and states otherwise."""
+        check_is_fitted(self)
+        if self.components_ is None:
+            raise ValueError("The components were measured with shots, so they have no amplitudes.")
+        scores = np.asarray(as_rows("X", X, ndim=2))
+        if scores.shape[1] != self.n_components_:
+            raise ValueError(
+                f"X must have {self.n_components_} scores a row, not {scores.shape[1]}."
+            )
+        return scores @ self.components_ + self.mean_

@@ -1,0 +1,88 @@
+"""The training rows of a fitted model, simulated once and kept for prediction."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import scipy.linalg
+
+from ..circuits.routes import bind
+from ..circuits.sampling.devices import shots_of
+from ..kernels.rank import noise_floor
+from ..linalg.fidelity import fill_fidelities
+from ..runtime.memory import require_memory, total_memory
+from .kernel import QuantumKernel
+
+# States are kept if they take no more than this share of the machine's memory.
+_KEPT_SHARE = 1 / 8
+
+
+class Spectrum(NamedTuple):
+    """The eigenpairs of a Gram matrix above its noise `floor`, with vectors as columns."""
+
+    values: np.ndarray
+    vectors: np.ndarray
+    floor: float
+
+    @classmethod
+    def of(cls, matrix: np.ndarray, floor: float) -> "Spectrum":
+        values, vectors = scipy.linalg.eigh(matrix, driver="evd")
+        kept = values > max(floor, len(matrix) * np.finfo(float).eps * values[-1])
+        kept[-1] = True
+        return cls(values[kept], vectors[:, kept], floor)
+
+    def matrix(self) -> np.ndarray:
+        return (self.vectors * self.values) @ self.vectors.T
+
+    def project(self, block: np.ndarray) -> np.ndarray:
+        """Remove from test rows the directions in which the training matrix is only noise."""
+        return block @ self.vectors @ self.vectors.T
+
+
+class Reference:
+    """Rows that test rows are compared with."""
+
+    def __init__(self, kernel: QuantumKernel, X: np.ndarray) -> None:
+        self.kernel, self.X, self.shots = kernel, X.copy(), shots_of(kernel.circuit)
+        self._states = None if self.shots else self._simulate(X)
+
+    def _simulate(self, X: np.ndarray) -> list[np.ndarray] | None:
+        """Return the states of each factor of the kernel, unless they are too large."""
+        with jax.enable_x64():
+            factors = bind(*self.kernel.bound(X), self.kernel.params).kernel_factors()
+            size = sum(math.prod(f.like.shape) * f.like.dtype.itemsize for f in factors)
+            if size > _KEPT_SHARE * total_memory():
+                return None
+            return [np.asarray(factor.states()) for factor in factors]
+
+    def _product(self, left: list[np.ndarray], right: list[Any]) -> np.ndarray:
+        shape = (len(left[0]), len(self.X))
+        require_memory("The kernel matrix", (2, *shape), float, "Use fewer rows at once.")
+        total, factor = np.empty(shape), np.empty(shape)
+        fill_fidelities(total, left[0], right[0])
+        for sides in zip(left[1:], right[1:], strict=True):
+            fill_fidelities(factor, *sides)
+            total *= factor
+        return total
+
+    def gram(self) -> np.ndarray:
+        """Return the kernel among the rows, as it comes."""
+        if self._states is None:
+            return self.kernel.measure(self.X)
+        return self._product(self._states, [None] * len(self._states))
+
+    def against(self, X: np.ndarray) -> np.ndarray:
+        """Return the kernel of test rows against the rows, as it comes."""
+        states = self._states and self._simulate(X)
+        if not (states and self._states):
+            return self.kernel.measure(X, self.X)
+        return self._product(states, self._states)
+
+    def keep(self, indices: np.ndarray) -> None:
+        """Forget all but some rows."""
+        self.X = self.X[indices]
+        self._states = self._states and [states[indices] for states in self._states]
+
+    def spectrum(self, gram: np.ndarray) -> Spectrum:
+        return Spectrum.of(gram, float(noise_floor(gram, self.shots)))
