@@ -1,6 +1,7 @@
 """A batch is a circuit bound to rows. It hides which route turns them into states."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 import equinox as eqx
@@ -50,7 +51,7 @@ class Batch(Preparations):
     def evolve(self) -> Tensor:
         """Return the states, in a way that JAX can transform."""
 
-    def kernel_factors(self) -> list[Self]:
+    def kernel_factors(self) -> Sequence["Batch"]:
         """Return batches whose fidelity kernels multiply to this one's."""
         return [self]
 

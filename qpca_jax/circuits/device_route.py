@@ -70,7 +70,7 @@ class DeviceBatch(Batch):
         return tape
 
     def operations(self, row: int) -> list[Operator]:
-        index = {label: i for i, label in enumerate(self.wires)}
+        index: dict[Any, Any] = {label: i for i, label in enumerate(self.wires)}
         return [op.map_wires(index) for op in self._tape(self.rows[row]).operations]
 
     def fill(self, out: np.ndarray) -> None:

@@ -47,7 +47,7 @@ class GateType:
 
     @cached_property
     def is_real(self) -> bool:
-        return not self.table.imag.any()
+        return not np.iscomplex(self.table).any()
 
     @property
     def is_permutation(self) -> bool:
@@ -89,7 +89,7 @@ class Circuit(NamedTuple):
         )
 
 
-def _tidy(array: np.ndarray) -> np.ndarray:
+def _tidy(array: Tensor) -> Tensor:
     """Clear rounding noise, so that real and diagonal gates are seen as such."""
     return array.real * (abs(array.real) > _ZERO) + 1j * array.imag * (abs(array.imag) > _ZERO)
 
@@ -110,13 +110,13 @@ def _fixed_type(name: str, content: bytes, size: int) -> GateType:
     return GateType(name, np.stack([matrix, 0 * matrix, 0 * matrix]), phases=phases)
 
 
-def rotation_type(name: str, generator: np.ndarray) -> GateType:
+def rotation_type(name: str, generator: Tensor) -> GateType:
     """Return the type of `exp(i t generator)`, for a generator with eigenvalues 0 and +-f."""
     generator = _tidy(np.asarray(generator, complex))
     frequency = round(float(abs(np.linalg.eigvalsh(generator)).max()), 12)
     unit = generator / frequency
     table = np.stack([np.eye(len(unit)) - unit @ unit, unit @ unit, 1j * unit])
-    phases = generator.diagonal().real if _is_diagonal(generator) else None
+    phases = np.real(generator.diagonal()) if _is_diagonal(generator) else None
     return GateType(name, _tidy(table), frequency, phases)
 
 

@@ -165,7 +165,7 @@ class _Sweep:
         """Return the cotangent of a step's coefficients, from both vectors just after it."""
         bras = adjoints.conj()
         if step.kind == "phase":
-            weights = -(bras * states).imag
+            weights = -np.imag(bras * states)
             weights = weights if step.per_row else weights.sum(0, keepdims=True)
             return self.program.phase_basis.moments(weights)[:, None]
 
@@ -201,7 +201,7 @@ def simulate(program: Program, out: np.ndarray, operands: Banks) -> None:
         home = target if out.dtype == complex else None
         result = sweep.run(start, steps, len(target), home) if steps or start[1:] else start[0]
         if result is not target:
-            target[...] = result if out.dtype.kind == "c" else result.real
+            target[...] = result if out.dtype.kind == "c" else np.real(result)
 
 
 def reverse(
@@ -231,7 +231,7 @@ def reverse(
                 bank, positions = program.places[step]
                 target = banks[bank][rows if bank.per_row else slice(None), positions]
                 cotangent = sweep.cotangent(step, state.array(), adjoint.array())
-                target += cotangent if target.dtype.kind == "c" else cotangent.real
+                target += cotangent if target.dtype.kind == "c" else np.real(cotangent)
             sweep.apply(step, state, adjoint, inverse=True)
         result = adjoint.array()
-        start[rows] = result.conj() if start.dtype.kind == "c" else result.real
+        start[rows] = result.conj() if start.dtype.kind == "c" else np.real(result)

@@ -79,7 +79,9 @@ class Register:
 
     def _apply_by_row(self, calls: Sequence[Call], inverse: bool) -> None:
         states, vector = self.array(), lightning_qubit_ops.StateVectorC128(self._n_wires)
-        methods = [(name and getattr(vector, name), list(wires)) for name, wires, _ in calls]
+        methods = [
+            (getattr(vector, name) if name else None, list(wires)) for name, wires, _ in calls
+        ]
         columns = [c.values if len(c.values) > 1 else [c.values[0]] * len(states) for c in calls]
         load, apply_matrix, store = vector.updateData, vector.applyMatrix, vector.getState
         for state, *values in zip(states, *columns, strict=True):

@@ -17,6 +17,7 @@ from pennylane.exceptions import DeviceError
 from pennylane.math import Interface
 from pennylane.measurements import ClassicalShadowMP, ShadowExpvalMP
 from pennylane.tape import QuantumScript
+from pennylane.transforms import broadcast_expand
 
 from ..runtime.arrays import Tensor, float_dtype, is_traced
 from .batches import FusedBatch
@@ -43,7 +44,7 @@ def final_states(tape: QuantumScript, n_wires: int) -> Tensor:
 def _expand_shadows(tape: QuantumScript) -> Any:
     """Classical shadows cannot be broadcast."""
     if any(isinstance(m, ClassicalShadowMP | ShadowExpvalMP) for m in tape.measurements):
-        return qp.transforms.broadcast_expand(tape)
+        return broadcast_expand(tape)
     return (tape,), lambda results: results[0]
 
 
@@ -90,9 +91,10 @@ class JaxDevice(Device):
         self, config: ExecutionConfig | None = None, circuit: QuantumScript | None = None
     ) -> ExecutionConfig:
         config = config or ExecutionConfig()
-        if config.mcm_config.mcm_method not in (None, "deferred"):
+        mid_circuit: Any = config.mcm_config
+        if mid_circuit.mcm_method not in (None, "deferred"):
             raise DeviceError("qpca.jax supports only mcm_method='deferred'.")
-        config = replace(config, mcm_config=replace(config.mcm_config, mcm_method="deferred"))
+        config = replace(config, mcm_config=replace(mid_circuit, mcm_method="deferred"))
         if self.supports_derivatives(config, circuit):
             config = replace(config, gradient_method="backprop", use_device_gradient=True)
         return config

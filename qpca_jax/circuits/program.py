@@ -27,7 +27,7 @@ class _Table:
         flat = [gate for row in gates for gate in [*row, *[_NO_GATE] * (length - len(row))]]
         shape = (len(gates), length)
         types: list[Any] = [gate.type for gate in flat]
-        terms = np.stack([kind.table for kind in types])
+        terms: Tensor = np.stack([kind.table for kind in types])
         self.terms = (terms if terms.imag.any() else terms.real).reshape(*shape, *terms.shape[1:])
         self.frequencies = np.reshape([kind.frequency for kind in types], shape)
         self.positions = np.reshape([g.slot.position if g.slot else 0 for g in flat], shape)

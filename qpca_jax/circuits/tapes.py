@@ -8,7 +8,7 @@ import numpy as np
 import pennylane as qp
 from pennylane.measurements import DensityMatrixMP, StateMP
 from pennylane.ops import MidMeasure
-from pennylane.tape import QuantumScript
+from pennylane.tape import QuantumScript, make_qscript
 from pennylane.wires import Wires
 
 from ..runtime.checks import refuse_autograd
@@ -60,7 +60,7 @@ def record(circuit: qp.QNode, x: Any, params: Any) -> QuantumScript:
     """Return the tape for one row, after the user's transforms, measuring the whole state."""
     arguments = (x,) if params is None else (x, params)
     try:
-        tape = qp.tape.make_qscript(circuit.func)(*arguments)
+        tape = make_qscript(circuit.func)(*arguments)
     except IndexError as error:
         raise ValueError(
             f"The circuit read past the end of an array ({error}). Each row of X has shape "

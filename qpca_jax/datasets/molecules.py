@@ -1,5 +1,6 @@
 """Molecular ground states along a bond-length scan, computed with PySCF."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -62,20 +63,19 @@ def ground_states(molecule: str, bond_lengths: Any = None) -> GroundStates:
     lengths = inexact(np.asarray(as_rows("bond_lengths", lengths, ndim=1)))
     require(None, lengths <= 0, "bond_lengths must be positive, but {row} is not.")
     atoms, basis = _MOLECULES[molecule]
-    scan, solved, previous, last = np.unique(lengths), {}, None, None
+    wanted = np.unique(lengths)
+    gaps = [np.arange(a, b, _WIDEST_STEP) for a, b in pairwise(wanted)]
+    solved, previous = {}, None
     with lib.with_omp_threads(1):  # These problems are too small to share between threads.
-        for length in scan:
-            n_steps = 1 if last is None else int(np.ceil((length - last) / _WIDEST_STEP))
-            for step in np.linspace(length if last is None else last, length, n_steps + 1)[1:]:
-                geometry = [(atom, (0, 0, place * step)) for atom, place in atoms]
-                system = gto.M(atom=geometry, basis=basis, symmetry="D2h", verbose=0)
-                field = scf.RHF(system).run(conv_tol=1e-11)
-                orbitals, previous = _aligned(np.array(field.mo_coeff), field.get_ovlp(), previous)
-            last = length
-            system.symmetry = False  # The solver's labels would refer to the old order.
-            solver = fci.FCI(system, orbitals, singlet=True)
-            energy, amplitudes = solver.kernel(tol=1e-13)
-            strings = fci.cistring.make_strings(range(system.nao), system.nelectron // 2)
-            solved[length] = energy, _qubit_state(amplitudes, strings, system.nao)
+        for length in np.unique(np.concatenate([wanted, *gaps])):
+            geometry = [(atom, (0, 0, place * length)) for atom, place in atoms]
+            system = gto.M(atom=geometry, basis=basis, symmetry="D2h", verbose=0)
+            field = scf.RHF(system).run(conv_tol=1e-11)
+            orbitals, previous = _aligned(np.array(field.mo_coeff), field.get_ovlp(), previous)
+            if length in wanted:
+                system.symmetry = False  # The solver's labels would refer to the old order.
+                energy, amplitudes = fci.FCI(system, orbitals, singlet=True).kernel(tol=1e-13)
+                strings = fci.cistring.make_strings(range(system.nao), system.nelectron // 2)
+                solved[length] = energy, _qubit_state(amplitudes, strings, system.nao)
     energies, states = zip(*(solved[length] for length in lengths), strict=True)
     return GroundStates(lengths, np.array(energies), np.array(states))

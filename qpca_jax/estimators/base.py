@@ -20,6 +20,8 @@ class KernelEstimator(Portable, BaseEstimator):
     bandwidth: Any
     jobs: Any
     mitigate: bool = False
+    n_features_in_: int
+    feature_names_in_: np.ndarray
 
     def _validated(self, X: Any, y: Any = "no_validation", **options: Any) -> Any:
         return validate_data(self, X, y, dtype=np.float64, **options)

@@ -32,7 +32,8 @@ class QuantumGPR(RegressorMixin, KernelEstimator):
     `method` are the stream's, and the other options are those of `QuantumSVC`.
 
     >>> X = np.linspace(0, 3, 20)[:, None]
-    >>> model = qj.QuantumGPR().fit(X[:10], np.sin(X[:10, 0])).partial_fit(X[10:], np.sin(X[10:, 0]))
+    >>> y = np.sin(X[:, 0])
+    >>> model = qj.QuantumGPR().fit(X[:10], y[:10]).partial_fit(X[10:], y[10:])
     >>> print(model.predict([[np.pi / 2]]).round(3))
     [1.]
     """

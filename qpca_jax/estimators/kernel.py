@@ -75,7 +75,7 @@ class QuantumKernel(Portable, Kernel):
                 matrix = np.array(repair_psd(matrix))
         return (matrix, np.empty((*matrix.shape, 0))) if eval_gradient else matrix
 
-    def diag(self, X: Any) -> np.ndarray:
+    def diag(self, X: Any) -> Any:
         """Return k(x, x), which is below 1 only for mixed states."""
         circuit, rows = self.bound(X)
         pairs = np.arange(len(rows)).repeat(2).reshape(-1, 2)
@@ -84,7 +84,7 @@ class QuantumKernel(Portable, Kernel):
                 kernel_entries(circuit, rows, pairs, params=self.params, jobs=self.jobs)
             )
 
-    def is_stationary(self) -> bool:
+    def is_stationary(self) -> Any:
         return False
 
     def __repr__(self) -> str:

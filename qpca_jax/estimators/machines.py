@@ -16,13 +16,14 @@ from .base import KernelEstimator
 class _SupportVectorMachine(KernelEstimator):
     def _solve(self, solver: SVC | SVR, X: np.ndarray, y: np.ndarray, sample_weight: Any) -> Self:
         matrix = self._fit_kernel(X, self._make_kernel(X, sample_weight))
+        sample_weight = None if sample_weight is None else np.asarray(sample_weight)
         # libsvm drops rows of weight zero without renumbering a precomputed kernel.
         rows = np.arange(len(X)) if sample_weight is None else np.flatnonzero(sample_weight)
-        if len(rows) < len(X):
+        if sample_weight is not None and len(rows) < len(X):
             matrix, y, sample_weight = (
                 matrix[np.ix_(rows, rows)],
                 y[rows],
-                np.asarray(sample_weight)[rows],
+                sample_weight[rows],
             )
         self.solver_ = solver.fit(matrix, y, sample_weight)
         self.support_ = rows[solver.support_]
@@ -139,10 +140,10 @@ class QuantumKernelRidge(RegressorMixin, KernelEstimator):
         X, y = self._validated(X, y, y_numeric=True, multi_output=True)
         matrix = self._fit_kernel(X, self._make_kernel(X, sample_weight))
         floor = self._spectrum.floor if self._spectrum else 0.0
-        self.alpha_ = 1 + floor if self.alpha is None else self.alpha
+        self.alpha_: Any = 1 + floor if self.alpha is None else self.alpha
         self.solver_ = KernelRidge(alpha=self.alpha_, kernel="precomputed").fit(
             matrix, y, sample_weight
-        )  # pyright: ignore
+        )
         self.dual_coef_ = self.solver_.dual_coef_
         return self
 

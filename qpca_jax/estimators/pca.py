@@ -58,7 +58,7 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
             validate_data(self, X, reset=reset, skip_check_array=True)
             rows = inexact(np.asarray(as_rows("X", X, ndim=2)))
         else:
-            rows = validate_data(self, X, reset=reset, dtype=[np.float64, np.uint8])
+            rows: Any = validate_data(self, X, reset=reset, dtype=[np.float64, np.uint8])
         if self.circuit is None:
             return rows
         return rows * resolve_bandwidth(self.bandwidth, self.circuit, rows.shape[1], 1.0)
@@ -81,7 +81,9 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
         rows = self._rows(X, reset=moments is None)
         weights = probabilities(sample_weight, len(rows))
         count = len(rows) if sample_weight is None else float(np.sum(np.asarray(sample_weight)))
-        seen = len(rows) + (0 if moments is None else self.n_samples_seen_)
+        seen = max(int(np.count_nonzero(weights)), round(count)) + (
+            0 if moments is None else self.n_samples_seen_
+        )
         with jax.enable_x64():
             if self.encoding == "covariance":
                 new = Moments.about_mean(inexact(rows), weights * count)
@@ -99,8 +101,8 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
                 new = Moments(operator, count, count, np.zeros(operator.width))
             moments = (new if moments is None else moments.merged(new)).compact()
             # Like scikit-learn, divide by n - 1, unless the weights are shares and not counts.
-            lost = self.encoding == "covariance" and moments.count > 1 + 1e-9
-            self._solve(Ensemble(moments.operator), moments.trace / (moments.count - lost), seen)
+            lost = self.encoding == "covariance" and moments.weight > 1 + 1e-9
+            self._solve(Ensemble(moments.operator), moments.trace / (moments.weight - lost), seen)
         self._moments, self.mean_ = moments, moments.mean
         return self
 
@@ -128,7 +130,9 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
             )
         self.ensemble_, self.n_samples_seen_ = ensemble, seen
         self.n_components_ = self._n_features_out = k
-        self.components_ = None if found.vectors is None else np.array(found.vectors)[:k, :width]
+        self.components_: Any = (
+            None if found.vectors is None else np.array(found.vectors)[:k, :width]
+        )
         self.explained_variance_ratio_, self.explained_variance_ = shares[:k], shares[:k] * variance
 
     def transform(self, X: Any) -> np.ndarray:
@@ -143,7 +147,7 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
                 jobs = (self.solver_options or {}).get("jobs")
                 return np.array(self.fit_.scores(self.circuit, rows, params=self.params, jobs=jobs))
             if self.circuit is not None:
-                rows = np.asarray(states(self.circuit, rows, params=self.params))
+                rows: Any = np.asarray(states(self.circuit, rows, params=self.params))
                 rows = rows if np.iscomplexobj(self.components_) or rows.imag.any() else rows.real
             elif self.encoding == "unit":
                 rows = np.asarray(Ensemble.from_data(rows).states)[:, : rows.shape[1]]

@@ -66,7 +66,7 @@ def _calibration(tail: int, gates: Gates) -> Gates:
     return gates + [inverse(turned(op, turn) if op.data else op) for op in reversed(gates)]
 
 
-def _missed(samples: np.ndarray) -> np.ndarray:
+def _missed(samples: np.ndarray) -> Tensor:
     return samples.any(1)
 
 

@@ -3,10 +3,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import blas
 
 from ..runtime.arrays import Tensor, matmul, spans
-from .products import mirror_lower
+from .products import blas_routines, mirror_lower
 
 # A tile of complex overlaps stays in the cache while it is squared and stored.
 _TILE = 256
@@ -20,7 +19,7 @@ def fill_fidelities(out: np.ndarray, left: np.ndarray, right: np.ndarray | None 
     is_mixed, is_square = left.ndim == 3, right is None
     left, right = (_as_vectors(x) for x in (left, left if right is None else right))
     is_complex = left.dtype.kind == "c"
-    general, hermitian = (blas.zgemm, blas.zherk) if is_complex else (blas.dgemm, blas.dsyrk)
+    general, hermitian = blas_routines(left)
     # Long vectors make the product the whole cost, and BLAS prefers it in large pieces.
     tile = _TILE if left.shape[1] <= _TILE else 2 * _TILE
     for rows in spans(len(left), tile):

@@ -67,7 +67,7 @@ class Dense(eqx.Module):
 class Mixture(eqx.Module):
     """The sum of weights[i] |v_i><v_i|, where v_i = scales[i] rows[i] - origin.
 
-    The origin is None or the mean. The scales let small integers such as pixels be stored as they came.
+    The origin is None or the mean. The scales let small integers, such as pixels, stay small.
     """
 
     rows: Tensor

@@ -51,7 +51,7 @@ def _squared(observable: Any) -> Any:
             {word: np.real(c) for word, c in square.items() if np.real(c)}
         )
         return real.operation(wire_order=observable.wires)
-    matrix = qp.matrix(observable)
+    matrix = np.asarray(qp.matrix(observable))
     return qp.Hermitian(matrix @ matrix, observable.wires)
 
 

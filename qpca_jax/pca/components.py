@@ -109,4 +109,4 @@ def principal_components(ensemble: Ensemble, k: int, *, center: bool = False) ->
     origin = (
         np.zeros(size, vectors.dtype) if operator.origin is None else pad_to(operator.origin, size)
     )
-    return Components(*to_jax((pad_to(values, k), vectors, origin)), width)
+    return Components(*to_jax((pad_to(values, k), vectors, origin)), n_features=width)

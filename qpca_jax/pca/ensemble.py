@@ -111,7 +111,7 @@ class Ensemble(eqx.Module):
         """Whether rho is known to be real. The arrays must be concrete."""
         if self._operator is not None:
             return not any(
-                np.asarray(leaf).imag.any()
+                np.iscomplex(leaf).any()
                 for leaf in jax.tree.leaves(self._operator)
                 if leaf.dtype.kind == "c"
             )

@@ -11,12 +11,12 @@ from .encoding import directions
 class Moments(NamedTuple):
     """The weighted scatter of some vectors is `trace` times `operator`. All arrays are NumPy's.
 
-    `count` is their total weight. The scatter is taken about `mean`, which may be kept at zero.
+    `weight` is their total weight. The scatter is taken about `mean`, which may be kept at zero.
     """
 
     operator: Operator
     trace: float
-    count: float
+    weight: float
     mean: np.ndarray
 
     @classmethod
@@ -32,7 +32,7 @@ class Moments(NamedTuple):
 
     def merged(self, other: "Moments") -> "Moments":
         """Return the moments of both sets of vectors (Chan, Golub and LeVeque)."""
-        counts = np.array([self.count, other.count])
+        counts = np.array([self.weight, other.weight])
         between = Moments.about_mean(np.stack([self.mean, other.mean]), counts)
         parts = [self, other, between][: 3 if between.trace else 2]
         trace = sum(part.trace for part in parts)
@@ -44,7 +44,7 @@ class Moments(NamedTuple):
             operator = Mixture(rows, np.concatenate([op.weights * share for op, share in mixtures]))
         else:
             operator = Dense(sum(op.matrix() * share for op, share in shares))
-        return Moments(operator, trace, between.count, between.mean)
+        return Moments(operator, trace, between.weight, between.mean)
 
     def compact(self) -> "Moments":
         """Hold the matrix in place of the rows once it is the smaller."""

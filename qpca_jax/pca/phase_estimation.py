@@ -62,4 +62,4 @@ def phase_estimation(
     register = blocks.trace(axis1=2, axis2=3)
     probabilities = xp.fft.fft(xp.fft.ifft(register, axis=0), axis=1).diagonal().real
     results = (np.arange(n) / (n - 1), xp.maximum(probabilities, 0))
-    return PhaseEstimate(*to_jax(results), copies * (n - 1) + 1)
+    return PhaseEstimate(*to_jax(results), copies=copies * (n - 1) + 1)

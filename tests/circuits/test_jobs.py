@@ -13,7 +13,7 @@ x = np.arange(5.0)
 
 
 def watched(failures=None, shots=1000, name="default.qubit", **options):
-    """Return a circuit, and the sizes of the jobs it gets. `failures` maps job numbers to errors."""
+    """Return a circuit and the sizes of its jobs. `failures` maps job numbers to errors."""
     circuit, sizes = sampled(ry().func, name, 1, shots, **options), []
     execute = circuit.device.execute
 
@@ -46,7 +46,8 @@ import os, signal, qpca_jax as qj
 from tests.circuits.test_jobs import watched, x
 class Killer(dict):
     def __contains__(self, job): return job == 3 and os.kill(os.getpid(), signal.SIGKILL)
-qj.kernel_matrix(watched(Killer(a=1))[0], x, jobs=qj.Jobs(max_circuits=4, cache={str(tmp_path / "c")!r}))
+jobs = qj.Jobs(max_circuits=4, cache={str(tmp_path / "c")!r})
+qj.kernel_matrix(watched(Killer(a=1))[0], x, jobs=jobs)
 """
     assert subprocess.run([sys.executable, "-c", code], cwd=ROOT).returncode == -9
     circuit, sizes = watched()

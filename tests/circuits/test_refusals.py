@@ -121,7 +121,7 @@ def test_traced_bad_values_raise_at_run_time(device):
 
 def test_what_cannot_fit_is_refused_with_its_size():
     wide = qnode(lambda x: qp.RX(x, 0), wires=40)
-    with pytest.raises(MemoryError, match="17,592.2 GB"):
+    with pytest.raises(MemoryError, match=r"17,592\.2 GB"):
         qj.states(wide, [1.0])
-    with pytest.raises(MemoryError, match="8,000.0 GB"):
+    with pytest.raises(MemoryError, match=r"8,000\.0 GB"):
         qj.kernel_matrix(ry(), np.zeros(10**6))

@@ -9,9 +9,10 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.datasets import load_iris
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import qpca_jax as qj
@@ -19,6 +20,9 @@ from tests.helpers import run_python
 
 COMPLEX = {"check_complex_data": "complex amplitudes are valid input"}
 ZERO_ROW = {"check_estimators_dtypes": "its integer data has an all-zero row, which is no state"}
+NULL_SPACE = {
+    "check_sample_weight_equivalence_on_dense_data": "components past the rank are arbitrary"
+}
 LIBSVM = {
     "check_sample_weight_equivalence_on_dense_data": "libsvm stops at its tolerance, as in SVC"
 }
@@ -26,7 +30,7 @@ LIBSVM = {
 
 def exceptions(estimator):
     if isinstance(estimator, qj.QuantumPCA):
-        return COMPLEX | (ZERO_ROW if estimator.encoding == "unit" else {})
+        return COMPLEX | NULL_SPACE | (ZERO_ROW if estimator.encoding == "unit" else {})
     return LIBSVM if isinstance(estimator, qj.QuantumSVC | qj.QuantumSVR) else {}
 
 
@@ -61,7 +65,9 @@ def test_grid_search_in_two_processes_on_a_frame_with_text_labels():
     )
     search = GridSearchCV(pipeline, {"quantumsvc__bandwidth": [0.2, 5.0]}, n_jobs=2, cv=3)
     search.fit(iris.data, iris.target_names[iris.target])
-    assert search.best_params_ == {"quantumsvc__bandwidth": 0.2} and search.best_score_ > 0.9
+    assert search.best_params_ == {"quantumsvc__bandwidth": 0.2}
+    plain = make_pipeline(StandardScaler(), SVC(kernel=qj.QuantumKernel(circuit, bandwidth=0.2)))
+    assert search.best_score_ == cross_val_score(plain, iris.data, iris.target, cv=3).mean()
     assert search.predict(iris.data[:1]) == ["setosa"]
     with pytest.raises(ValueError, match="feature names"):
         search.best_estimator_[-1].predict(iris.data.iloc[:, ::-1])
@@ -102,10 +108,10 @@ def test_feature_names():
 
 def test_import_is_light_and_changes_no_setting():
     code = """
-import sys, jax
-before = dict(jax.config.values)
+import sys, jax, pennylane
+before, loaded = dict(jax.config.values), set(sys.modules)
 import qpca_jax
 heavy = {"sklearn", "chompack", "cvxopt", "matplotlib.pyplot", "optax", "pyscf", "qiskit"}
-print(heavy & set(sys.modules), all(jax.config.values[k] == v for k, v in before.items()))
+print(heavy & set(sys.modules) - loaded, all(jax.config.values[k] == v for k, v in before.items()))
 """
     assert run_python("-c", code).strip() == "set() True"

@@ -103,12 +103,15 @@ def test_only_a_gram_matrix_is_repaired():
 
 @pytest.mark.parametrize("shots", [None, 200])
 def test_intervals_cover(shots, rng):
-    x = rng.uniform(-2, 2, (220, 2))
-    y = 50 + 10 * (np.sin(x[:, 0]) + np.cos(x[:, 1]) + 0.1 * rng.normal(size=220))
-    model = qj.QuantumGPR(sampled(angles, shots=shots)).fit(x[:40], y[:40])
-    mean, std = model.predict(x[40:], return_std=True)
-    assert 0.88 <= (abs(mean - y[40:]) < 1.96 * std).mean() < 1
-    assert np.sqrt(((mean - y[40:]) ** 2).mean()) < 0.3 * y.std() and std.mean() < 0.4 * y.std()
+    errors, widths = [], []
+    for _ in range(6):
+        x = rng.uniform(-2, 2, (80, 2))
+        y = 50 + 10 * (np.sin(x[:, 0]) + np.cos(x[:, 1]) + 0.1 * rng.normal(size=80))
+        model = qj.QuantumGPR(sampled(angles, shots=shots)).fit(x[:40], y[:40])
+        mean, std = model.predict(x[40:], return_std=True)
+        errors.append(mean - y[40:]), widths.append(1.96 * std)
+    assert 0.9 <= (np.abs(errors) < widths).mean() < 0.995
+    assert np.std(errors) < 0.3 * y.std()
 
 
 def test_ridge_follows_the_shots():

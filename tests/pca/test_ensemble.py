@@ -103,5 +103,5 @@ def test_traced_bad_weights_raise_at_run_time():
 def test_a_wide_ensemble_has_components_but_no_matrix():
     ensemble = qj.Ensemble.from_data(np.eye(2, 2**20), weights=[3, 1])
     assert_allclose(qj.principal_components(ensemble, 3).values, [0.75, 0.25, 0])
-    with pytest.raises(MemoryError, match="8,796.1 GB"):
+    with pytest.raises(MemoryError, match=r"8,796\.1 GB"):
         ensemble.density_matrix()

@@ -36,7 +36,7 @@ def inverse(op: Operator) -> Operator:
     return op.adjoint() if op.data else op
 
 
-def moved(operations: Sequence[Operator], offset: int) -> list[Operator]:
+def moved(operations: Sequence[Any], offset: int) -> list[Operator]:
     """Return the operations on wires that are `offset` further on."""
     if not offset:
         return list(operations)

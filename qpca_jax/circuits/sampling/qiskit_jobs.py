@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from pennylane.tape import QuantumScript
 
 
 def is_qiskit(device: Any) -> bool:
@@ -16,7 +15,7 @@ def is_qiskit(device: Any) -> bool:
     return all(module.startswith("pennylane_qiskit.") for module in modules)
 
 
-def sample(device: Any, tapes: Sequence[QuantumScript]) -> list[np.ndarray]:
+def sample(device: Any, tapes: Sequence[Any]) -> list[np.ndarray]:
     """Run tapes of basic gates. The i-th wire of the device is the backend's i-th qubit."""
     from pennylane_qiskit.converter import QISKIT_OPERATION_MAP
     from qiskit import QuantumCircuit, transpile
@@ -36,7 +35,7 @@ def sample(device: Any, tapes: Sequence[QuantumScript]) -> list[np.ndarray]:
         circuits.append(circuit)
     options = {"num_processes": 1} | device._transpile_args  # Forking can deadlock JAX.
     compiled = transpile(circuits, backend=device.compile_backend, **options)
-    sampler = SamplerV2(mode=device.session or device.backend)
+    sampler: Any = SamplerV2(mode=device.session or device.backend)
     sampler.options.update(**device._kwargs)
     shots = [tape.shots.total_shots for tape in tapes]
     results = sampler.run([(c, None, n) for c, n in zip(compiled, shots, strict=True)]).result()

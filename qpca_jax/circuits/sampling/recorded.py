@@ -9,6 +9,7 @@ import numpy as np
 import pennylane as qp
 from pennylane.operation import Channel, Operator
 from pennylane.ops.functions import bind_new_parameters
+from pennylane.tape import QuantumScript
 
 from ...runtime.arrays import Tensor, inexact, is_traced
 from ...runtime.checks import require
@@ -83,7 +84,7 @@ class Recorded(Preparations):
 
 def _template(operations: list[Operator], labels: list[Any], values: list[Any]) -> _Template:
     """Number the wires, and move the traced parameters to the end of `values`."""
-    index = {label: i for i, label in enumerate(labels)}
+    index: dict[Any, Any] = {label: i for i, label in enumerate(labels)}
     slots, numbered = {}, []
     for place, op in enumerate(operations):
         if is_traced(op.data):
@@ -98,7 +99,7 @@ def _template(operations: list[Operator], labels: list[Any], values: list[Any]) 
 
 def _labels(circuit: qp.QNode, tapes: list[Any]) -> list[Any]:
     """Return the wires that the gates touch, in the device's order. Hardware has many more."""
-    whole = qp.tape.QuantumScript([op for tape in tapes for op in tape.operations])
+    whole = QuantumScript([op for tape in tapes for op in tape.operations])
     order = wire_order(circuit.device, whole)
     return [label for label in order if label in whole.wires] or [order[0]]
 

@@ -19,7 +19,7 @@ def _norm_outside(operator: Operator, vectors: np.ndarray) -> float:
         matrix = inner_products(outside(operator.rows) * np.sqrt(operator.weights)[:, None])
     else:
         matrix = outside(outside(operator.entries.T).conj().T)
-    low, high = float(matrix.diagonal().real.max()), float(np.linalg.norm(matrix))
+    low, high = float(abs(matrix.diagonal()).max()), float(np.linalg.norm(matrix))
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         try:
@@ -54,4 +54,4 @@ def error_bound(
     # The vectors are orthonormal, and the Cholesky test is exact, only up to rounding.
     slack = np.linalg.norm(vectors @ vectors.conj().T - np.eye(len(vectors)))
     slack += operator.width * np.finfo(float).eps
-    return min(1.0, given(_norm_outside(operator, vectors) + slack) + 2 * float(slack))
+    return min(1.0, given(_norm_outside(operator, vectors) + float(slack)) + 2 * float(slack))

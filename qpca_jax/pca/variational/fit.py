@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import pennylane as qp
 from jaxtyping import Array, Float
+from pennylane.tape import make_qscript
 
 from ...circuits.routes import states
 from ...circuits.sampling.devices import shots_of
@@ -139,9 +140,13 @@ class VariationalFit(eqx.Module):
         ):
             raise ValueError(f"{path} was trained with a different ansatz.")
         found = to_jax(arrays)
-        components = Components(*map(found.get, _COMPONENT_ARRAYS), settings["n_features"])
-        rest = tuple(settings["outcomes"]), settings["converged"]
-        return cls(components, layer, *map(found.get, _ARRAYS), *rest)
+        return cls(
+            Components(*map(found.get, _COMPONENT_ARRAYS), n_features=settings["n_features"]),
+            layer,
+            *map(found.get, _ARRAYS),
+            outcomes=tuple(settings["outcomes"]),
+            converged=settings["converged"],
+        )
 
 
 _ARRAYS = ("history", "error_bound", "standard_errors", "phases")
@@ -153,5 +158,5 @@ def _gates_digest(layer: VariationalDiagonalizer) -> str:
     if layer.ansatz is bricks:
         return ""
     probe = jax.tree.map(lambda p: (1 + np.arange(p.size).reshape(p.shape) % 97) / 64, layer.params)
-    tape = qp.tape.make_qscript(layer.ansatz)(probe, wires=list(range(layer.n_qubits)))
+    tape = make_qscript(layer.ansatz)(probe, wires=list(range(layer.n_qubits)))
     return digest(tape.operations)

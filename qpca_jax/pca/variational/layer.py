@@ -10,6 +10,8 @@ import numpy as np
 import pennylane as qp
 from jaxtyping import Array, Float
 from pennylane.operation import Operator
+from pennylane.queuing import AnnotatedQueue
+from pennylane.tape import QuantumScript
 
 from ...circuits.plugin import JaxDevice
 from ...circuits.sampling.jobs import Jobs
@@ -106,11 +108,11 @@ class VariationalDiagonalizer(eqx.Module):
         """Return the gates that prepare V^dagger |z>."""
         wires = list(range(self.n_qubits))
         params = jax.tree.map(np.asarray, self.params)
-        with qp.queuing.AnnotatedQueue() as queue:
+        with AnnotatedQueue() as queue:
             for wire in wires:  # An exporter numbers the wires as they first appear.
                 (qp.X if outcome >> (self.n_qubits - 1 - wire) & 1 else qp.Identity)(wire)
             qp.adjoint(self.ansatz, lazy=False)(params, wires=wires)
-        return qp.tape.QuantumScript.from_queue(queue).operations
+        return QuantumScript.from_queue(queue).operations
 
     def _checked(self, ensemble: Ensemble) -> None:
         require_ensemble(ensemble)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
@@ -43,7 +44,7 @@ def train_measured(
     for step in range(limits.steps):
         value, gradient = jax.value_and_grad(cost)(layer, step)
         updates, state = optimizer.update(gradient, state, layer)
-        layer = optax.apply_updates(layer, updates)
+        layer = eqx.apply_updates(layer, updates)
         on_step(float(value))
         if time.monotonic() > limits.deadline:
             break
@@ -51,7 +52,7 @@ def train_measured(
 
 
 def has_settled(history: list[float]) -> bool:
-    """Tell whether the last fifth of the costs is, within their noise, no lower than the one before."""
+    """Tell whether the last fifth of the costs is, within noise, no lower than the one before."""
     size = len(history) // 5
     if size < 4:
         return False

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pennylane as qp
+from pennylane.devices import Device
 
 from ...circuits.sampling.copies import swap_parity, swap_test
 from ...circuits.sampling.devices import Backend
@@ -53,7 +54,7 @@ def choose_backend(ensemble: Ensemble, device: Any, shots: int | None) -> Backen
         return Backend(own.device, shots or own.shots, own.first_labels)
     if device is None and shots:
         raise ValueError("shots needs a device to run on, as in device=qp.device(...).")
-    if device is not None and not isinstance(device, qp.devices.Device):
+    if device is not None and not isinstance(device, Device):
         raise ValueError(f"device must come from qp.device(...), not be {device!r}.")
     shots = shots or (device and device.shots.total_shots) or (own and own.shots)
     return Backend(device, shots) if shots else None

@@ -33,7 +33,7 @@ def _interference(first: np.ndarray, other: np.ndarray, imaginary: bool) -> Read
     differing = np.flatnonzero(first != other).tolist()
     pivot = differing[0]
     # After these, the two bit strings are zero everywhere but on the pivot, which tells them apart.
-    gates = [qp.X(wire) for wire in np.flatnonzero(first).tolist()]
+    gates: list[Any] = [qp.X(wire) for wire in np.flatnonzero(first).tolist()]
     gates += [qp.CNOT([pivot, wire]) for wire in differing[1:]]
     gates.append(qp.RX(np.pi / 2, pivot) if imaginary else qp.H(pivot))
 

@@ -113,9 +113,9 @@ def diagonalize(
             ConvergenceWarning,
             stacklevel=2,
         )
-    components = Components(values, vectors, origin, ensemble.n_features)
+    components = Components(*to_jax((values, vectors, origin)), n_features=ensemble.n_features)
     arrays = to_jax((components, layer, np.array(history), np.float64(bound), errors, phases))
-    return VariationalFit(*arrays, tuple(outcomes.tolist()), bool(converged))
+    return VariationalFit(*arrays, outcomes=tuple(outcomes.tolist()), converged=bool(converged))
 
 
 def _train_exactly(
