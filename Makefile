@@ -1,7 +1,8 @@
 PYTHON ?= python3
+SUITES ?= benchmarks
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench docs
 
 demo: .venv/.has-plot
 	$(BIN)/python examples/quickstart.py
@@ -14,8 +15,11 @@ lint: .venv/.has-test .venv/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright
 
-bench: .venv/.has-test .venv-catalyst/.installed
-	$(BIN)/python -m pytest benchmarks $(ARGS)
+bench: .venv/.has-test .venv-catalyst/.installed .venv-peers/.installed
+	$(BIN)/python -m pytest $(SUITES) --benchmark-quiet $(ARGS)
+
+docs: .venv/.has-docs
+	$(BIN)/mkdocs build --strict
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -24,8 +28,11 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
-# Catalyst pins a JAX that Equinox excludes, so the benchmarks run it from its own environment.
-.venv-catalyst/.installed:
-	$(PYTHON) -m venv .venv-catalyst
-	.venv-catalyst/bin/python -m pip install --quiet pennylane-catalyst
+# These peers pin versions that clash with ours, so the benchmarks run them from their own homes.
+PEERS_catalyst := pennylane-catalyst
+PEERS_peers := qiskit-machine-learning squlearn
+
+.venv-%/.installed:
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet $(PEERS_$*)
 	touch $@

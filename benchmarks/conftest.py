@@ -1,4 +1,4 @@
-"""Collect each suite's figures in a table, to print and to write into docs/performance.md."""
+"""Collect each suite's figures in a table, to print and to write into the docs."""
 
 import re
 from collections import defaultdict
@@ -12,7 +12,7 @@ TABLES = defaultdict(list)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--write-docs", action="store_true", help="update docs/performance.md")
+    parser.addoption("--write-docs", action="store_true", help="update the tables in docs/")
 
 
 @pytest.fixture
@@ -43,10 +43,10 @@ def _markdown(rows):
 
 
 def pytest_terminal_summary(terminalreporter, config):
-    page = ROOT / "docs" / "performance.md"
     for name, rows in filter(lambda table: table[1], TABLES.items()):
         terminalreporter.write_line(f"\n{name}\n{_markdown(rows)}")
         if config.getoption("--write-docs"):
             block = f"<!-- {name} -->\n{_markdown(rows)}\n<!-- end -->"
             pattern = re.compile(f"<!-- {name} -->.*?<!-- end -->", re.DOTALL)
-            page.write_text(pattern.sub(lambda _, block=block: block, page.read_text()))
+            for page in (ROOT / "docs").glob("*.md"):
+                page.write_text(pattern.sub(lambda _, block=block: block, page.read_text()))

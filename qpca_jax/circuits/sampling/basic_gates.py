@@ -1,6 +1,7 @@
 """Decompose to the gates that every device runs, each with a two-term parameter-shift rule."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import pennylane as qp
 from pennylane.operation import Channel, Operator

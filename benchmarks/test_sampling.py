@@ -1,0 +1,34 @@
+"""A sampled Gram matrix, beside PennyLane's own on the same device."""
+
+import pennylane as qp
+import pytest
+from numpy.testing import assert_allclose
+
+import qpca_jax as qj
+from benchmarks.timing import once
+from benchmarks.workloads import workload
+
+
+@pytest.mark.parametrize("name", ["reupload", "iqp"])
+def test_gram(name, benchmark, table):
+    exact, X, params = workload(name, 6, 100, "lightning.qubit")
+    circuit = qp.set_shots(exact, 1024)
+
+    @qp.qnode(exact.device, shots=1024)
+    def overlap(x, y):
+        gates = qp.tape.make_qscript(exact.func)
+        for op in gates(x, params).operations:
+            qp.apply(op)
+        for op in reversed(gates(y, params).operations):
+            qp.adjoint(op, lazy=False)
+        return qp.probs()
+
+    options = {"assume_normalized_kernel": True}
+    theirs, expected = once(
+        lambda: qp.kernels.square_kernel_matrix(X, lambda *r: overlap(*r)[0], **options)
+    )
+    K = benchmark.pedantic(qj.kernel_matrix, (circuit, X), {"params": params})
+    assert_allclose(K, expected, atol=6 * 0.5 * (2 / 1024) ** 0.5)
+    seconds = benchmark.stats.stats.min
+    table.append({"circuit": name, "s": seconds, "PennyLane s": theirs, "x": theirs / seconds})
+    assert theirs / seconds >= 2
