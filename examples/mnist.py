@@ -3,11 +3,11 @@
 The data is by LeCun and Cortes (CC BY-SA 3.0). A file needs `images` (n, 28, 28) and `labels`.
 """
 
-import figures
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
 
+import figures
 import qpca_jax as qj
 
 jax.config.update("jax_enable_x64", True)
@@ -34,7 +34,7 @@ print("eigenvalues of rho:", np.round(np.array(report.rho_values[:4]), 6))
 print("eigenvalues of Q:  ", np.round(np.array(report.covariance_values[:3]), 6))
 print(f"1 - |<v|R_1>|^2 = {1 - report.mean_overlaps[0]:.3e} (paper: 2.8e-4)")
 print(f"largest eigenvector error = {report.rho_vector_errors.max():.2e} (paper: below 1e-4)")
-print(f"median 1 - P at 100 components = {infidelity:.4f}")
+print(f"median 1 - P at 100 components = {infidelity:.5f}")
 print(f"The paper's 0.1 matches 1 - P^2 = {1 - (1 - infidelity) ** 2:.4f}, not its own Eq. 72.")
 print(report.verdict)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pennylane as qp
 from sklearn.datasets import load_digits
 from sklearn.decomposition import PCA
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import cross_val_score, train_test_split
 from sklearn.svm import SVC
 
 import qpca_jax as qj
@@ -20,7 +20,7 @@ X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0, strati
 ensemble = qj.Ensemble.from_data(X_train, encoding="covariance")
 pcs = qj.principal_components(ensemble, 10)
 print(f"Quantum PCA of {len(X_train)} images, each 64 pixels in {ensemble.n_qubits} qubits")
-print("  eigenvalues of rho:          ", np.round(np.array(pcs.values[:5]), 5))
+print("  eigenvalues of rho:             ", np.round(np.array(pcs.values[:5]), 5))
 print("  classical PCA's variance shares:", PCA(5).fit(X_train).explained_variance_ratio_.round(5))
 
 print("\nCan the uncentered rho, which a device prepares, stand in for the covariance Q?")
@@ -34,17 +34,20 @@ def circuit(x):
     return qp.state()
 
 
-def features(images):
-    """The scale of the angles decides how well a quantum kernel works."""
-    return 0.015 * (images - X_train.mean(0)) @ np.array(pcs.vectors).T
+train, test = ((images - X_train.mean(0)) @ np.array(pcs.vectors).T for images in (X_train, X_test))
+print(f"\nA quantum kernel on 10 qubits, {len(train)} x {len(train)}. The angles' scale matters:")
+scores = {}
+for scale in (0.03, 0.01, 0.003):
+    start = time.perf_counter()
+    K = qj.kernel_matrix(circuit, scale * train)
+    seconds = time.perf_counter() - start
+    model = SVC(kernel="precomputed", C=10)
+    scores[scale] = cross_val_score(model, np.array(K), y_train).mean()
+    print(f"  scale {scale:<5}: {seconds:.2f} s, cross-validated accuracy {scores[scale]:.1%}")
 
-
-start = time.perf_counter()
-K = qj.kernel_matrix(circuit, features(X_train))
-seconds = time.perf_counter() - start
-K_test = qj.kernel_matrix(circuit, features(X_test), features(X_train))
-quantum = SVC(kernel="precomputed").fit(K, y_train).score(K_test, y_test)
-classical = SVC().fit(features(X_train), y_train).score(features(X_test), y_test)
-print(f"\nA {len(K)} x {len(K)} quantum kernel on 10 qubits took {seconds:.2f} s")
-print(f"  test accuracy of an SVM with it:    {quantum:.1%}")
-print(f"  with a classical RBF kernel instead: {classical:.1%}")
+scale = max(scores, key=scores.get)
+model.fit(qj.kernel_matrix(circuit, scale * train), y_train)
+quantum = model.score(qj.kernel_matrix(circuit, scale * test, scale * train), y_test)
+print(f"Test accuracy of an SVM with the best of them: {quantum:.1%}")
+classical = SVC(C=10).fit(train, y_train).score(test, y_test)
+print(f"With a classical RBF kernel instead:           {classical:.1%}")

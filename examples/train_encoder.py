@@ -1,6 +1,5 @@
 """Train an encoder through `principal_components`, so that 2 components hold its variance."""
 
-import figures
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
@@ -9,6 +8,7 @@ import pennylane as qp
 from sklearn.datasets import load_iris
 from sklearn.preprocessing import scale
 
+import figures
 import qpca_jax as qj
 
 args = figures.parser(__doc__).parse_args()
@@ -35,7 +35,7 @@ optimizer = optax.adam(0.05)
 
 @jax.jit
 def step(weights, state):
-    # The variance itself is the goal. Its share alone could be won by mapping all rows to one state.
+    # Maximize the variance itself. Its share could be won by mapping all rows to nearly one state.
     value, gradient = jax.value_and_grad(lambda w: -variances(w)[0])(weights)
     updates, state = optimizer.update(gradient, state)
     return optax.apply_updates(weights, updates), state, value

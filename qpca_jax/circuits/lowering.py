@@ -9,6 +9,7 @@ import pennylane as qp
 from pennylane.operation import Operator
 from pennylane.ops.op_math import Adjoint, Controlled
 
+from ..runtime.arrays import Tensor, inexact, squared_norms
 from .gates import GLOBAL_PHASE, Gate, GateType, fixed_type, rotation_type
 
 # Each has a generator with eigenvalues 0 and +-f, which `rotation_type` relies on.
@@ -111,10 +112,16 @@ def _needs_matrix(op: Operator) -> bool:
     return has_matrix and (isinstance(_innermost(op), _GIVEN_BY_MATRIX) or not op.has_decomposition)
 
 
+def state_preparation(state: Tensor, wires: Any) -> Operator:
+    """Return a StatePrep whose norm is 1 to double precision, as some devices demand."""
+    state = inexact(state)
+    return qp.StatePrep(state / squared_norms(state) ** 0.5, wires)
+
+
 def as_operation(gate: Gate, value: Any) -> Operator:
     """Turn a gate with its value back into a PennyLane operation."""
     if gate.prepares:
-        return qp.StatePrep(value, gate.wires, normalize=True)
+        return state_preparation(value, gate.wires)
     if gate.type is None:
         return qp.QubitUnitary(value, gate.wires)
     if gate.slot:

@@ -4,11 +4,10 @@ from abc import abstractmethod
 from typing import ClassVar
 
 import equinox as eqx
-import numpy as np
-import pennylane as qp
 from pennylane.operation import Operator
 
 from ..runtime.arrays import Tensor
+from .lowering import state_preparation
 
 
 class Preparations(eqx.Module):
@@ -47,7 +46,4 @@ class Amplitudes(Preparations):
         return self.states.shape[1].bit_length() - 1
 
     def operations(self, row: int) -> list[Operator]:
-        state = self.states[row]
-        if isinstance(state, np.ndarray):  # Devices check the norm to double precision.
-            state = state.astype(np.promote_types(state.dtype, float))
-        return [qp.StatePrep(state, wires=range(self.n_wires), normalize=True)]
+        return [state_preparation(self.states[row], range(self.n_wires))]
