@@ -49,8 +49,10 @@ qj.plots.images(shifted, (28, 28), columns=10, ax=axes["q"]).set_title(
     "the mean, then eigenvectors $Q_j$ of $Q$"
 )
 places = np.arange(1, 101)
-axes["o"].plot(places, report.shifted_overlaps, ".")
-axes["o"].set(xlabel="$j$", ylabel=r"$|\langle R_{j+1}|Q_j\rangle|^2$")
+axes["o"].plot(places, report.shifted_overlaps, ".", label="$i = j + 1$")
+axes["o"].plot(places, report.overlaps, ".", label="$i = j$")
+axes["o"].legend()
+axes["o"].set(xlabel="$j$", ylabel=r"$|\langle R_i|Q_j\rangle|^2$")
 axes["e"].semilogy(places, report.rho_vector_errors, ".", label="$R_j$, for $Q$")
 axes["e"].semilogy(places, report.covariance_vector_errors, ".", label=r"$Q_j$, for $\rho$")
 axes["e"].set(xlabel="$j$", ylabel="eigenvector error")

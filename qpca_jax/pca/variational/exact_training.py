@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,40 +49,40 @@ def _log_volumes(matrix: Tensor) -> Tensor:
     return -jnp.arange(len(matrix), 0, -1) @ jnp.log(factor.diagonal().real)
 
 
+@partial(jax.jit, static_argnums=3)
+@partial(jax.value_and_grad, has_aux=True)
+def _objective(
+    layer: VariationalDiagonalizer, ensemble: Ensemble, stage: Tensor, device: Any
+) -> tuple[Tensor, Any]:
+    """Return what a stage minimizes, with the layer's cost and, if they come free, its vectors."""
+    if not layer.is_partial:
+        cost = layer.cost(ensemble, progress=stage, device=device)
+        return cost, (cost, None)
+    vectors = layer.vectors(np.arange(layer.k), device)
+    matrix = exact.projected(ensemble.operator, vectors)
+    cost = layer.global_energy(matrix.diagonal().real)
+    return jnp.where(stage < 1, _log_volumes(matrix), cost), (cost, vectors)
+
+
+@partial(jax.jit, static_argnums=2)
+def _most_frequent(layer: VariationalDiagonalizer, ensemble: Ensemble, device: Any) -> Any:
+    outcomes = jax.lax.top_k(layer.probabilities(ensemble, device=device), layer.k)[1]
+    return outcomes, layer.vectors(outcomes, device)
+
+
 class Trainer:
-    """Compiles a layer's cost once, and trains it from any start. It needs 64-bit JAX."""
+    """Trains a layer from any start. It needs 64-bit JAX."""
 
     def __init__(self, layer: VariationalDiagonalizer, operator: Operator, device: Any) -> None:
-        self._operator, self._ensemble = operator, Ensemble(operator)
-        _, unravel = ravel_pytree(layer.params)
-        self._layer = lambda flat: eqx.tree_at(
-            lambda it: it.params, layer, unravel(jnp.asarray(flat))
-        )
+        self._operator, self._ensemble, self._device = operator, Ensemble(operator), device
+        self._layer = ravel_pytree(layer)[1]
         self._stages = [0.0, 1.0] if layer.is_partial else [1.0]
         if layer.variant == "adaptive":
             self._stages = [0.0, 0.5, 1.0]
 
-        def objective(flat: Tensor, ensemble: Ensemble, stage: Tensor) -> tuple[Tensor, Any]:
-            layer = self._layer(flat)
-            if not layer.is_partial:
-                cost = layer.cost(ensemble, progress=stage, device=device)
-                return cost, (cost, None)
-            vectors = layer.vectors(np.arange(layer.k), device)
-            matrix = exact.projected(ensemble.operator, vectors)
-            cost = layer.global_energy(matrix.diagonal().real)
-            return jnp.where(stage < 1, _log_volumes(matrix), cost), (cost, vectors)
-
-        def most_frequent(flat: Tensor, ensemble: Ensemble) -> tuple[Tensor, Tensor]:
-            layer = self._layer(flat)
-            outcomes = jax.lax.top_k(layer.probabilities(ensemble, device=device), layer.k)[1]
-            return outcomes, layer.vectors(outcomes, device)
-
-        self._objective = jax.jit(jax.value_and_grad(objective, has_aux=True))
-        self._most_frequent = jax.jit(most_frequent)
-
     def _estimate(self, flat: np.ndarray, vectors: Tensor) -> Estimate:
         if vectors is None:
-            outcomes, vectors = self._most_frequent(flat, self._ensemble)
+            outcomes, vectors = _most_frequent(self._layer(flat), self._ensemble, self._device)
         else:
             outcomes = np.arange(len(vectors))
         vectors = np.asarray(vectors)
@@ -100,8 +100,9 @@ class Trainer:
         latest: list[Any] = []
 
         def evaluate(flat: np.ndarray, stage: float) -> tuple[float, np.ndarray]:
-            (value, latest[:]), gradient = self._objective(flat, self._ensemble, stage)
-            return float(value), np.asarray(gradient)
+            layer = self._layer(flat)
+            (value, latest[:]), gradient = _objective(layer, self._ensemble, stage, self._device)
+            return float(value), np.asarray(ravel_pytree(gradient)[0])
 
         def bound(flat: np.ndarray, give_up_above: float) -> float:
             _, values, vectors = self._estimate(flat, latest[1])

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from functools import partial
 from typing import Any
 
 import jax
@@ -78,6 +79,9 @@ def diagonalize(
     n_vectors = k if is_partial else max(k, ensemble.max_rank)
     depth = default_depth(n_qubits, n_vectors, real, surplus=1.3 if backend else 2)
     depth = depth if max_depth is None else min(depth, as_count("max_depth", max_depth, least=0))
+
+    # Compiled code is cached by the ansatz's identity, and a user's may have a changed closure.
+    ansatz = ansatz and partial(ansatz)
 
     def start() -> VariationalDiagonalizer:
         options = {"method": method, "cost": cost, "ansatz": ansatz, "params": params}
