@@ -14,6 +14,7 @@ import pennylane as qp
 import pytest
 import scipy.linalg
 from sklearn import decomposition, gaussian_process, kernel_approximation, kernel_ridge, svm
+from sklearn.gaussian_process.kernels import RBF, ConstantKernel, WhiteKernel
 
 import qpca_jax as qj
 from benchmarks.timing import best, once
@@ -145,7 +146,8 @@ def estimator_cases(d):
             "scikit-learn",
             lambda m=theirs: (kernel(), use(m, kernel()))[1],
         )
-    rbf = gaussian_process.GaussianProcessRegressor(alpha=0.1, optimizer=None)
+    fitted_noise = ConstantKernel() * RBF(1.0, "fixed") + WhiteKernel()
+    rbf = gaussian_process.GaussianProcessRegressor(fitted_noise)
     yield (
         "QuantumGPR",
         partial(use, qj.QuantumGPR(d.lightning, **options), d.X),
@@ -199,7 +201,7 @@ def test_survey(cases, table):
         for name, ours, label, peer in cases(inputs(size)):
             first, result = once(ours)
             assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result))
-            times = [first, first if first > 4 else best(ours, seconds=0.1)]
+            times = [first, first if first > 10 else best(ours, seconds=0.1)]
             times += [best(peer, seconds=0.1)] if peer else []
             row = rows.setdefault(name, {"call": name, "peer": label})
             row[size] = " / ".join(f"{float(f'{1000 * t:.2g}'):g}" for t in times)

@@ -83,7 +83,7 @@ PARAMETER_SHAPES = {
     amplitude: lambda w: (1,),
     real_bricks: lambda w: (5, 2, w),
     scaled_zz: lambda w: (2, w),
-    two_design: lambda w: (3, 1, w - 1, 2),
+    two_design: lambda w: (3, 2, w - 1, 2),
     exchange: lambda w: (3, 2, w),
 }
 

@@ -96,10 +96,11 @@ class FusedBatch(Batch):
         return FusedBatch(self.circuit, self.on_lightning, host_engine.take_rows(operands, rows))
 
     def fill(self, out: np.ndarray) -> None:
-        host_engine.simulate(compile_program(self.circuit), out, self.operands)
+        host_engine.simulate(compile_program(self.circuit, True), out, self.operands)
 
     def evolve(self) -> Tensor:
-        return evolve(compile_program(self.circuit), self.on_lightning, self.operands)
+        program = compile_program(self.circuit, self.on_lightning)
+        return evolve(program, self.on_lightning, self.operands)
 
     def operations(self, row: int) -> list[Operator]:
         def value(slot: Slot | None) -> Any:

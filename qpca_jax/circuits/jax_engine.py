@@ -5,7 +5,7 @@ one, or only the first for a real circuit: XLA multiplies real matrices several 
 complex ones. With the rows last, reordering amplitudes copies long runs of memory.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import jax
@@ -21,7 +21,7 @@ _TIMES_I = np.array([[0.0, -1.0], [1.0, 0.0]])
 
 
 def _to_parts(states: Tensor, real: bool) -> Tensor:
-    return states.real.T[None] if real else jnp.stack([states.real.T, states.imag.T])
+    return states.real.T[None] if real else jnp.stack([states.real, states.imag]).swapaxes(1, 2)
 
 
 def _from_parts(parts: Tensor) -> Tensor:
@@ -52,22 +52,27 @@ def _unblocked(blocks: Tensor, shape: tuple[int, ...]) -> Tensor:
     return (blocks if blocks.ndim == 2 else blocks.reshape(len(blocks), -1).T).reshape(shape)
 
 
-def _phases(program: Program, data: Tensor, real: bool) -> list[Tensor]:
+def _phases(program: Program, data: Tensor, real: bool) -> list[Any]:
     """Return the factors of the phase vectors, each as parts with the rows last."""
     angles = [jnp.moveaxis(angle, 0, -1) for angle in program.phase_basis.angles(data)]
-    return [(jnp.cos(a),) if real else (jnp.cos(a), jnp.sin(a)) for a in angles]
+    functions = (jnp.cos,) if real else (jnp.cos, jnp.sin)
+    # XLA would take these sines again for every amplitude, but no fusion crosses a conditional.
+    return jax.lax.cond(
+        jnp.isnan(data[0, 0]),
+        lambda: [[angle] * len(functions) for angle in angles],
+        lambda: [[function(angle) for function in functions] for angle in angles],
+    )
 
 
-def _rotate(parts: Tensor, factors: list[Any], shape: tuple[int, ...], sign: int) -> Tensor:
+def _rotate(parts: Tensor, factors: list[Any], shape: tuple[int, ...]) -> Tensor:
+    """Multiply the states by the product of the factors."""
     split = parts.reshape(len(parts), *shape, -1)
     if len(parts) == 1:
-        for (cosine,) in factors:
-            split = split * cosine
-        return split.reshape(parts.shape)
+        return reduce(lambda state, factor: state * factor[0], factors, split).reshape(parts.shape)
     cosine, sine = factors[0]
     for c, s in factors[1:]:
         cosine, sine = cosine * c - sine * s, cosine * s + sine * c
-    turned = split[::-1] * (sign * np.array([-1.0, 1.0])).reshape(2, 1, 1, 1, 1)
+    turned = split[::-1] * np.array([-1.0, 1.0]).reshape(2, 1, 1, 1, 1)
     return (split * cosine + turned * sine).reshape(parts.shape)
 
 
@@ -82,7 +87,7 @@ def _gather(parts: Tensor, table: Tensor) -> Tensor:
 def _apply(program: Program, kind: Kind, parts: Tensor, data: Tensor) -> Tensor:
     real = len(parts) == 1
     if kind.form == "phase":
-        return _rotate(parts, _phases(program, data, real), program.phase_basis.shape, 1)
+        return _rotate(parts, _phases(program, data, real), program.phase_basis.shape)
     matrix = _matrix(kind, data, real)
     return _unblocked(matmul(matrix, _blocks(parts, matrix)), parts.shape)
 
@@ -93,13 +98,13 @@ def _undo(
     """Return the states and their cotangents before a pass, and the cotangent of its data."""
     real = len(parts) == 1
     if kind.form == "phase":
-        factors, shape = _phases(program, data, real), program.phase_basis.shape
+        factors, shape = _phases(program, -data, real), program.phase_basis.shape
         cotangent = jnp.zeros_like(data)
         if not real:
             weights = (adjoint[1] * parts[0] - adjoint[0] * parts[1]).T
             weights = weights if kind.per_row else weights.sum(0, keepdims=True)
             cotangent = program.phase_basis.moments(weights)
-        return _rotate(parts, factors, shape, -1), _rotate(adjoint, factors, shape, -1), cotangent
+        return _rotate(parts, factors, shape), _rotate(adjoint, factors, shape), cotangent
     if kind.form == "kron":
         inverse = _matrix(kind, dagger(data), real)
     else:
@@ -135,14 +140,14 @@ def _kron_cotangent(environment: Tensor, data: Tensor) -> Tensor:
 def inputs(program: Program, operands: Banks) -> tuple[Tensor, list[Tensor]]:
     """Return the start states and the data of the passes."""
     coefficients, real = program.coefficients(operands), program.circuit.is_real(operands)
-    start = jnp.asarray(program.start_state(coefficients))
-    start = jnp.broadcast_to(start, (len(operands[ROW_ANGLES]), start.shape[1]))
+    start = _to_parts(jnp.asarray(program.start_state(coefficients)), real)
+    start = jnp.broadcast_to(start, (*start.shape[:2], len(operands[ROW_ANGLES])))
     schedule = schedule_of(program)
     data = [
         _real_form(d if kind.per_row else d[:, 0], real) if kind.form == "matrix" else d
         for kind, d in zip(schedule.kinds, schedule.data(coefficients), strict=True)
     ]
-    return _to_parts(start, real), data
+    return start, data
 
 
 def simulate(program: Program, operands: Banks) -> Tensor:
@@ -150,13 +155,13 @@ def simulate(program: Program, operands: Banks) -> Tensor:
     schedule = schedule_of(program)
     parts, data = inputs(program, operands)
 
-    def branch(i: int, parts: Tensor, slot: Tensor, table: Tensor) -> Tensor:
-        return _apply(program, schedule.kinds[i], _gather(parts, table), data[i][slot])
+    def branch(i: int, parts: Tensor, slot: Tensor) -> Tensor:
+        return _apply(program, schedule.kinds[i], parts, data[i][slot])
 
     def one_pass(parts: Tensor, this: Any) -> tuple[Tensor, None]:
         which, slot, tables = this
         branches = [partial(branch, i) for i in range(len(data))]
-        return jax.lax.switch(which, branches, parts, slot, tables[0]), None
+        return jax.lax.switch(which, branches, _gather(parts, tables[0]), slot), None
 
     if data:
         passes = (schedule.branches, schedule.slots, schedule.tables)
@@ -176,15 +181,16 @@ def reverse(
     if not data:
         return pair[1], []
 
-    def branch(i: int, pair: list[Tensor], slot: Tensor, table: Tensor) -> Any:
+    def branch(i: int, pair: list[Tensor], slot: Tensor) -> Any:
         *pair, cotangent = _undo(program, schedule.kinds[i], pair[0], pair[1], data[i][slot])
         found = [cotangent if j == i else jnp.zeros_like(d[0]) for j, d in enumerate(data)]
-        return [_gather(parts, table) for parts in pair], found
+        return pair, found
 
     def one_pass(carry: Any, this: Any) -> tuple[Any, None]:
         (pair, totals), (which, slot, tables) = carry, this
         branches = [partial(branch, i) for i in range(len(data))]
-        pair, found = jax.lax.switch(which, branches, pair, slot, tables[1])
+        pair, found = jax.lax.switch(which, branches, pair, slot)
+        pair = [_gather(parts, tables[1]) for parts in pair]
         # The other kinds write their zeros to a spare last slot.
         totals = [
             jax.lax.dynamic_update_index_in_dim(t, f, jnp.where(which == i, slot, len(t) - 1), 0)

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Jaxpr, JaxprEqn, Literal
 
-from ..runtime.arrays import Tensor, is_traced, namespace
+from ..runtime.arrays import Tensor, is_traced, namespace, take
 from ..runtime.host import localize
 
 
@@ -63,9 +63,7 @@ def gather(values: Sequence[Value]) -> Tensor:
     arrays = [source.array for source in sources]
     n_numpy = sum(not _is_jax(array) for array in arrays)
     pool = _join([_join(arrays[:n_numpy]), *arrays[n_numpy:]] if n_numpy else arrays)
-    if positions.size == starts[-1] and (positions.ravel() == np.arange(positions.size)).all():
-        return pool.reshape(len(pool), *positions.shape)
-    return pool[:, positions]
+    return take(pool, positions)
 
 
 def _is_jax(array: Any) -> bool:

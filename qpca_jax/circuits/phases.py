@@ -7,7 +7,7 @@ from functools import reduce
 
 import numpy as np
 
-from ..runtime.arrays import Tensor, matmul
+from ..runtime.arrays import Tensor, matmul, take
 from .gates import Gate
 
 
@@ -56,7 +56,9 @@ class PhaseBasis:
     def angles(self, coefficients: Tensor) -> list[Tensor]:
         """Turn coefficients (n, monomial) into terms of q that broadcast to (n, *shape)."""
         return [
-            matmul(coefficients[:, columns], table.astype(coefficients.dtype)).reshape(-1, *shape)
+            matmul(take(coefficients, columns), table.astype(coefficients.dtype)).reshape(
+                -1, *shape
+            )
             for columns, table, shape in self._factors
         ]
 
@@ -79,7 +81,8 @@ class PhaseBasis:
         low = matmul(weights.reshape(-1, size), tables[1].T).reshape(
             len(weights), -1, len(tables[1])
         )
-        return matmul(tables[0], low)[:, columns[0], columns[1]]
+        pairs = matmul(tables[0], low).reshape(len(weights), -1)
+        return take(pairs, columns[0] * len(tables[1]) + columns[1])
 
 
 def _cis(angle: np.ndarray) -> np.ndarray:

@@ -9,9 +9,11 @@ from collections.abc import Sequence
 from functools import cache, lru_cache, reduce
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from ..runtime.arrays import Tensor, float_dtype, matmul, namespace
+from ..runtime.arrays import Tensor, float_dtype, matmul, namespace, take
 from .fusion import Step, fuse
 from .gates import IDENTITY, ROW_ANGLES, SHARED_ANGLES, Bank, Banks, Circuit, Gate
 from .phases import PhaseBasis, monomials
@@ -40,7 +42,7 @@ class _Table:
                 terms[..., 0, :, :], (len(angles), *terms[..., 0, :, :].shape)
             )
         xp = namespace(angles)
-        turn = (angles[:, self.positions] * self.frequencies)[..., None, None]
+        turn = (take(angles, self.positions) * self.frequencies)[..., None, None]
         constant, cosine, sine = (terms[..., i, :, :] for i in range(3))
         return constant + cosine * xp.cos(turn) + sine * xp.sin(turn)
 
@@ -52,11 +54,12 @@ def times(left: Tensor, right: Tensor) -> Tensor:
 
 def _chain_product(matrices: Tensor) -> Tensor:
     """Multiply out the third axis from the end, which is in time order."""
-    return reduce(
-        lambda earlier, i: times(matrices[..., i, :, :], earlier),
-        range(1, matrices.shape[-3]),
-        matrices[..., 0, :, :],
-    )
+    in_order = namespace(matrices).moveaxis(matrices, -3, 0)
+    if isinstance(in_order, np.ndarray) or len(in_order) <= 2:
+        return reduce(lambda earlier, later: times(later, earlier), in_order)
+    # A loop compiles much sooner than the unrolled products and their transposes.
+    identity = jnp.broadcast_to(jnp.eye(2, dtype=in_order.dtype), in_order.shape[1:])
+    return jax.lax.scan(lambda earlier, later: (times(later, earlier), None), identity, in_order)[0]
 
 
 class _Chains:
@@ -91,7 +94,7 @@ class _Chains:
         banks = {Bank("local", 1, False): runs[:, : self._n_shared]} if self._n_shared else {}
         if self._rotations:
             before, after = (
-                runs[0, indices][:, :, None] for indices in (self._before, self._after)
+                take(runs, indices)[0, :, :, None] for indices in (self._before, self._after)
             )
             terms = times(after, times(self._rotations.terms, before))
             matrices = self._rotations.matrices(operands[ROW_ANGLES], terms)
@@ -121,7 +124,7 @@ class _Phases:
 
     def evaluate(self, operands: Banks) -> Tensor:
         parts = (
-            matmul(operands[bank][:, positions].swapaxes(0, 1), weights).swapaxes(0, 1)
+            matmul(take(operands[bank], positions).swapaxes(0, 1), weights).swapaxes(0, 1)
             for bank, (positions, weights) in self._linear.items()
         )
         return sum(parts, self._fixed)
@@ -141,7 +144,7 @@ class _Dense:
         parts = [self._table.matrices(operands[self._angles])[:, :, 0]] if self._table else []
         if self._given:
             positions = np.array([slot.position for slot in self._given])
-            parts.append(operands[self._given[0].bank][:, positions])
+            parts.append(take(operands[self._given[0].bank], positions))
         return namespace(parts).concatenate(parts, axis=1)
 
 
@@ -181,10 +184,10 @@ def partial_traces(n_wires: int) -> np.ndarray:
 class Program:
     """What both engines run: a start state, then `steps` with their `coefficients`."""
 
-    def __init__(self, circuit: Circuit) -> None:
+    def __init__(self, circuit: Circuit, rows_as_phases: bool) -> None:
         self.circuit, self.n_wires = circuit, circuit.n_wires
         self.prepared = [gate for gate in circuit.gates if gate.prepares]
-        self.start, *self.steps = fuse(circuit)
+        self.start, *self.steps = fuse(circuit, rows_as_phases)
 
         by_bank: dict[Bank, list[Step]] = defaultdict(list)
         for step in [self.start, *self.steps]:
@@ -257,12 +260,13 @@ def reorder(states: Tensor, order: Sequence[int]) -> Tensor:
     return split.transpose(0, *(wire + 1 for wire in order)).reshape(states.shape)
 
 
-def compile_program(circuit: Circuit) -> Program:
+def compile_program(circuit: Circuit, on_lightning: bool) -> Program:
     """Return the one `Program` for this structure, whose identity then keys JAX's caches."""
-    return _program(circuit, float_dtype())
+    return _program(circuit, on_lightning, float_dtype())
 
 
 @lru_cache(maxsize=64)
-def _program(circuit: Circuit, _precision: np.dtype) -> Program:
+def _program(circuit: Circuit, on_lightning: bool, _precision: np.dtype) -> Program:
     # JAX remembers the dtype it gave a NumPy array, so each precision needs its own tables.
-    return Program(circuit)
+    has_real_gates = all(gate.type.is_real for gate in circuit.gates if gate.type)
+    return Program(circuit, rows_as_phases=not (on_lightning or has_real_gates))

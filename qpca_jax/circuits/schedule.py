@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from ..runtime.arrays import Tensor, matmul, spans
+from ..runtime.arrays import Tensor, matmul, spans, take
 from .fusion import Step
 from .gates import Bank, Banks, Gate
 from .program import Program, kron
@@ -148,11 +148,14 @@ class Schedule:
             if recipe == "pack":
                 part = self._packed(entries, coefficients)
             elif recipe == "take":
-                part = jnp.asarray(coefficients[bank])[:, np.array(entries)]
+                part = take(coefficients[bank], np.array(entries))
             else:
                 matrices = coefficients[bank]
                 identity = jnp.broadcast_to(jnp.eye(2), (len(matrices), 1, 2, 2))
-                part = jnp.concatenate([matrices, identity], axis=1)[:, np.array(entries)]
+                part = take(
+                    jnp.concatenate([matrices, identity], axis=1),
+                    np.array(entries) % (matrices.shape[1] + 1),
+                )
                 part = part if kind.per_row else kron(part)
             parts[kind].append(part.swapaxes(0, 1))
         return [jnp.concatenate(parts[kind]) for kind in self.kinds]
@@ -170,7 +173,9 @@ class Schedule:
                 first = starts[banks.index(bank)] + positions.start * 4**bank.n_wires
                 local = _embedding(tuple(wires), self._shared_width)
                 indices[g, p] = np.where(local < 0, 0, local + first)
-        return reduce(lambda earlier, later: matmul(later, earlier), pool[indices])[None]
+        return reduce(lambda earlier, later: matmul(later, earlier), take(pool[None], indices)[0])[
+            None
+        ]
 
 
 def _wires_of(steps: list[Step]) -> list[int]:

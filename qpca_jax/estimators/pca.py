@@ -151,7 +151,8 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
                 rows = rows if np.iscomplexobj(self.components_) or rows.imag.any() else rows.real
             elif self.encoding == "unit":
                 rows = np.asarray(Ensemble.from_data(rows).states)[:, : rows.shape[1]]
-        return (rows - self.mean_) @ np.conj(self.components_).T
+        bras = np.conj(self.components_).T
+        return rows @ bras - self.mean_ @ bras
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """Return the rows with these scores: data for "covariance", and states otherwise."""

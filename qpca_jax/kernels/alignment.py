@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..runtime.arrays import Tensor, inexact, namespace
+from ..runtime.arrays import Tensor, inexact, matmul, namespace, squared_norms
 from ..runtime.checks import as_array, as_rows, require_choice, require_finite
 from ..runtime.host import localize, to_jax
 from ..runtime.sharding import any_sharding
@@ -48,7 +48,7 @@ def ideal_kernel(targets: Tensor, is_classes: Tensor, balance: bool) -> Tensor:
 
     def of_classes() -> Tensor:
         same = targets[:, None] == targets
-        sizes = same.sum(1)
+        sizes = xp.count_nonzero(same, axis=1)
         # The classes sit at the corners of a simplex, which for two gives the usual +1 and -1.
         n_classes = xp.maximum((1 / sizes).sum().round(), 2)
         ideal = xp.where(same, 1, -1 / (n_classes - 1))
@@ -60,7 +60,7 @@ def ideal_kernel(targets: Tensor, is_classes: Tensor, balance: bool) -> Tensor:
         values = values - values.mean(0)
         peak = abs(values).max()
         values = values / xp.where(peak > 0, peak, 1)
-        return (values[:, None] * values).sum(-1)
+        return matmul(values, values.T)
 
     if isinstance(is_classes, jax.Array):
         return jnp.where(is_classes, of_classes(), of_values())
@@ -75,12 +75,15 @@ def _centered(matrix: Tensor) -> Tensor:
 def alignment(kernel: Tensor, ideal: Tensor, centered: bool) -> Tensor:
     """Return the cosine between two matrices, or 0 if either vanishes."""
     xp = namespace(kernel, ideal)
-    floors = [(8 * jnp.finfo(kernel.dtype).eps) ** 2 * (m**2).sum() for m in (kernel, ideal)]
+    first, second = (squared_norms(m).sum() for m in (kernel, ideal))
+    floors = [(8 * jnp.finfo(kernel.dtype).eps) ** 2 * size for size in (first, second)]
     if centered:
         kernel, ideal = _centered(kernel), _centered(ideal)
-    first, second = (kernel**2).sum(), (ideal**2).sum()
+        first, second = (squared_norms(m).sum() for m in (kernel, ideal))
     is_defined = (first > floors[0]) & (second > floors[1])
-    cosine = (kernel * ideal).sum() / xp.sqrt(xp.where(is_defined, first * second, 1))
+    cosine = (np.vdot(kernel, ideal) if xp is np else (kernel * ideal).sum()) / xp.sqrt(
+        xp.where(is_defined, first * second, 1)
+    )
     return xp.where(is_defined, cosine, 0)
 
 

@@ -9,11 +9,12 @@ import pennylane as qp
 from jaxtyping import Array, Float
 
 from ..circuits.batches import Batch
+from ..circuits.program import partial_traces
 from ..circuits.routes import bind, stack_rows
 from ..circuits.sampling.devices import shots_of
 from ..circuits.sampling.jobs import Jobs
 from ..circuits.sampling.recorded import record_rows
-from ..runtime.arrays import Tensor, abs2, float_dtype, is_traced, matmul, namespace, spans
+from ..runtime.arrays import Tensor, dagger, float_dtype, is_traced, matmul, namespace, spans
 from ..runtime.checks import as_array, require
 from ..runtime.host import localize, prefer_host, to_jax
 from ..runtime.memory import require_memory
@@ -21,23 +22,25 @@ from ..runtime.sharding import any_sharding, mesh_of
 from .measured import measured_bloch_vectors
 
 _BLOCK_BYTES = 2**28
+# A flat one-qubit state times these columns gives <X>, <Y> and <Z>.
+_PAULIS = np.array([[0, 0, 1], [1, 1j, 0], [1, -1j, 0], [0, 0, -1]])
 
 
 def _bloch_vectors(states: Tensor) -> Tensor:
-    """Return <X>, <Y> and <Z> of every wire, with shape (n, 3 w)."""
-    xp, n = namespace(states), len(states)
+    """Return <X>, <Y> and <Z> of every wire, from the reduced states of a few wires at a time."""
+    xp, n, n_wires = namespace(states), len(states), states.shape[1].bit_length() - 1
     columns = []
-    for wire in range(states.shape[1].bit_length() - 1):
+    for group in spans(n_wires, min(4, max(1, n_wires // 2))):
+        split = (2**group.start, 2 ** (group.stop - group.start), 2 ** (n_wires - group.stop))
         if states.ndim == 3:
-            rest = states.shape[1] >> (wire + 1)
-            rho = xp.einsum("naibajb->nij", states.reshape(n, *(2**wire, 2, rest) * 2))
-            coherence, z = rho[:, 1, 0], (rho[:, 0, 0] - rho[:, 1, 1]).real
+            reduced = xp.einsum("naibajb->nij", states.reshape(n, *split, *split))
         else:
-            halves = states.reshape(n, 2**wire, 2, -1)
-            zero, one = halves[:, :, 0], halves[:, :, 1]
-            coherence, z = (zero.conj() * one).sum((1, 2)), (abs2(zero) - abs2(one)).sum((1, 2))
-        columns += [2 * coherence.real, 2 * coherence.imag, z]
-    return xp.stack(columns, axis=1)
+            front = states.reshape(n, *split).swapaxes(1, 2).reshape(n, split[1], -1)
+            reduced = matmul(front, dagger(front))
+        traces = partial_traces(group.stop - group.start).reshape(split[1] ** 2, -1, 4)
+        table = (traces @ _PAULIS).reshape(len(traces), -1)
+        columns.append(matmul(reduced.reshape(n, -1), table).real)
+    return xp.concatenate(columns, axis=1)
 
 
 def _features(batch: Batch) -> Tensor:

@@ -14,8 +14,6 @@ from .products import inner_products, orthonormal_combinations, sum_of_outer_pro
 
 # Rows are converted to double precision in blocks that stay in the cache for their product.
 _BLOCK_ENTRIES = 2**20
-# Subtracting |mu><mu| afterwards saves a pass over the rows, and loses at most one digit.
-_LARGEST_SUBTRACTED_MEAN = 0.9
 
 
 def _largest(matrix: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -102,9 +100,14 @@ class Mixture(eqx.Module):
                 block -= roots[span] * self.origin
             yield block
 
+    def _has_small_mean(self) -> bool:
+        """Tell whether subtracting |mu><mu| afterwards, to save a pass, loses at most a digit."""
+        trace = 1 if self.scales is not None else (self.weights * squared_norms(self.rows)).sum()
+        return squared_norms(self.origin) <= 0.9 * trace
+
     def matrix(self) -> Tensor:
         if namespace(self) is np:
-            if self.origin is None or squared_norms(self.origin) > _LARGEST_SUBTRACTED_MEAN:
+            if self.origin is None or not self._has_small_mean():
                 return sum_of_outer_products(self._blocks())
             moment = Mixture(self.rows, self.weights, self.scales).matrix()
             return moment - np.outer(self.origin, self.origin.conj())

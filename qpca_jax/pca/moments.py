@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..linalg.operators import Dense, Mixture, Operator
+from ..runtime.arrays import squared_norms
 from .encoding import directions
 
 
@@ -21,6 +22,13 @@ class Moments(NamedTuple):
 
     @classmethod
     def about_mean(cls, rows: np.ndarray, weights: np.ndarray) -> "Moments":
+        if len(rows) >= rows.shape[1]:
+            centered = Mixture(rows, weights / weights.sum()).centered()
+            matrix = centered.matrix()
+            variance = matrix.trace().real
+            if variance > 1e-20 * squared_norms(centered.origin):
+                scatter = Dense(matrix / variance), variance * weights.sum()
+                return cls(*scatter, weights.sum(), centered.origin)
         first = rows[weights.argmax()]  # Subtracting a row makes a constant column exactly zero.
         shifted = rows - first
         mean = np.einsum("i,ij->j", weights, shifted) / weights.sum()

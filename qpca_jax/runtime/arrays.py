@@ -71,6 +71,16 @@ def pad_to(array: Tensor, *sizes: int) -> Tensor:
     return namespace(array).pad(array, widths)
 
 
+def take(array: Tensor, indices: np.ndarray) -> Tensor:
+    """Return `array[:, indices]` for valid indices, without the checks that XLA would compile."""
+    if indices.size == array.shape[1] and (indices.ravel() == np.arange(indices.size)).all():
+        return array.reshape(len(array), *indices.shape, *array.shape[2:])
+    if not isinstance(array, jax.Array):
+        return array[:, indices]
+    places = array.at[:, indices.astype(np.int32)]
+    return places.get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
 def spans(length: int, size: int) -> list[slice]:
     """Cut `range(length)` into slices of at most `size`."""
     return [slice(start, min(start + size, length)) for start in range(0, length, size)]

@@ -199,16 +199,16 @@ def test_forward_mode_and_second_derivatives(device, rng):
 
 @pytest.mark.parametrize("device", FAST_DEVICES)
 def test_depth_adds_neither_code_nor_stored_states(device):
-    circuit, rows = qnode(reupload, device, 12), np.ones((8, 12))
+    circuit, rows = qnode(reupload, device, 16), np.ones((32, 16))
 
     def compiled(depth):
         gradient = jax.grad(lambda p: qj.states(circuit, rows, params=p).real.sum())
-        lowered = jax.jit(gradient).lower(np.ones((depth, 2, 12)))
+        lowered = jax.jit(gradient).lower(np.ones((depth, 2, 16)))
         return lowered.as_text().count("\n"), lowered.compile().memory_analysis().temp_size_in_bytes
 
     (short_code, short_bytes), (long_code, long_bytes) = compiled(3), compiled(30)
     assert long_code <= short_code + 20
-    assert long_bytes - short_bytes < 4 * (8 * 2**12 * 16)
+    assert long_bytes - short_bytes < 32 * 2**16 * 16
 
 
 @pytest.mark.parametrize("device", FAST_DEVICES)
