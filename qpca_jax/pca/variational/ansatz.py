@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import pennylane as qp
 
 from ...circuits.routes import bind
@@ -30,15 +31,28 @@ def bricks(params: Tensor, wires: Sequence[Any]) -> None:
                 gate(next(angles), wire)
 
 
-def default_depth(n_qubits: int, n_vectors: int, real: bool, surplus: float) -> int:
-    """Return the depth with `surplus` times as many free angles as it takes to place the vectors.
+def least_depth(n_qubits: int, n_vectors: int) -> float:
+    """Return the depth with just enough free angles to place some orthonormal vectors."""
+    freedom = n_vectors * (2**n_qubits - (n_vectors + 1) / 2)
+    return (freedom + n_qubits) / max(1, n_qubits - 1)
 
-    With twice as many, training from a random start meets no false minima in practice.
+
+def near_basis_state(shape: tuple[int, ...], outcome: int, rng: np.random.Generator) -> np.ndarray:
+    """Return angles at which `bricks` does little but take a bit string to |0>.
+
+    A circuit that is too shallow to be exact gets further from here than from a random start.
     """
-    if n_qubits == 1:
-        return 1
-    needed = n_vectors * (2**n_qubits - (n_vectors + 1) / 2)
-    depth = math.ceil(surplus * (needed + n_qubits) / (n_qubits - 1))
+    params = rng.normal(0, 0.03, shape)
+    params[0, :, 0] += np.pi * (outcome >> np.arange(shape[1])[::-1] & 1)
+    return params
+
+
+def default_depth(n_qubits: int, n_vectors: int, real: bool, surplus: float) -> int:
+    """Return `surplus` times the least depth, within a limit.
+
+    At twice the least depth, training from a random start meets no false minima in practice.
+    """
+    depth = math.ceil(surplus * least_depth(n_qubits, n_vectors))
     return min(depth, _MOST_ANGLES // (n_qubits * (1 if real else 2)))
 
 

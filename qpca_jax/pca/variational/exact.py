@@ -28,7 +28,7 @@ def rotated(operator: Operator, evolve: Callable[[Tensor], Tensor]) -> Operator:
 def diagonal(operator: Operator) -> Tensor:
     """Return the probability of each bit string."""
     if isinstance(operator, Mixture):
-        return matmul(operator.weights, abs2(operator.rows))
+        return matmul(operator.weights, abs2(operator.vectors()))
     return operator.entries.diagonal().real
 
 

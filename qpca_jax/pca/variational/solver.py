@@ -17,7 +17,7 @@ from ...runtime.progress import progress_bar
 from ..components import Components
 from ..ensemble import Ensemble, require_ensemble
 from . import exact
-from .ansatz import Ansatz, default_depth
+from .ansatz import Ansatz, default_depth, least_depth, near_basis_state
 from .exact_training import Limits, Trainer
 from .fit import VariationalFit
 from .layer import VariationalDiagonalizer
@@ -81,12 +81,14 @@ def diagonalize(
     depth = depth if max_depth is None else min(depth, as_count("max_depth", max_depth, least=0))
 
     # Compiled code is cached by the ansatz's identity, and a user's may have a changed closure.
-    ansatz = ansatz and partial(ansatz)
-
-    def start() -> VariationalDiagonalizer:
-        options = {"method": method, "cost": cost, "ansatz": ansatz, "params": params}
-        seed = int(rng.integers(2**31))
-        return VariationalDiagonalizer(n_qubits, k, depth=depth, real=real, key=seed, **options)
+    options = {"method": method, "cost": cost, "ansatz": ansatz and partial(ansatz)}
+    make = partial(VariationalDiagonalizer, n_qubits, k, depth=depth, real=real, **options)
+    starts = [make(params=params, key=int(rng.integers(2**31))) for _ in range(_STARTS)]
+    if params is not None:
+        starts = starts[:1]
+    elif backend is None and is_partial and depth < least_depth(n_qubits, k):
+        likeliest = int(exact.diagonal(localize(ensemble.operator)).argmax())
+        starts[0] = make(params=near_basis_state(starts[0].params.shape, likeliest, rng))
 
     with progress_bar(steps if backend else None, "diagonalize", progress) as bar:
 
@@ -98,7 +100,7 @@ def diagonalize(
         if backend is None:
             rounding = 4 * float(np.finfo(float_dtype()).eps)
             layer, (outcomes, values, found), bound = _train_exactly(
-                start, ensemble, device, limits, on_step, 1 if params is not None else _STARTS
+                starts, ensemble, device, limits, on_step
             )
             vectors = fix_phases(found)
             phases, errors = np.vecdot(found, vectors), np.zeros(k)
@@ -107,7 +109,7 @@ def diagonalize(
         else:
             where = {"device": device, "shots": shots, "jobs": jobs}
             training, reading = jax.random.split(as_key(key))
-            layer = train_measured(start(), ensemble, where, optimizer, limits, training, on_step)
+            layer = train_measured(starts[0], ensemble, where, optimizer, limits, training, on_step)
             outcomes, values, errors, bound = read_out(layer, ensemble, backend, jobs, reading)
             vectors, origin, phases, converged = None, None, np.ones(k), has_settled(history)
     if not converged:
@@ -123,10 +125,14 @@ def diagonalize(
 
 
 def _train_exactly(
-    start: Any, ensemble: Ensemble, device: Any, limits: Limits, on_step: Any, n_starts: int
+    starts: list[VariationalDiagonalizer],
+    ensemble: Ensemble,
+    device: Any,
+    limits: Limits,
+    on_step: Any,
 ) -> Any:
-    """Train in double precision, and start again while steps and time are left."""
-    taken, best = 0, None
+    """Train in double precision, from one start after another while steps and time are left."""
+    taken, results = 0, []
 
     def count(value: float) -> None:
         nonlocal taken
@@ -136,21 +142,13 @@ def _train_exactly(
     with jax.enable_x64():
         operator = jax.tree.map(np.asarray, ensemble.operator)
         operator = jax.tree.map(inexact, exact.compact(operator, 2**ensemble.n_qubits))
-        layer = start()
-        trainer = Trainer(layer, operator, device)
-        for _ in range(n_starts):
+        starts = jax.tree.map(lambda leaf: np.asarray(leaf, float), starts)
+        trainer = Trainer(starts[0], operator, device)
+        for layer in starts:
             result = trainer.train(layer.params, limits._replace(steps=limits.steps - taken), count)
-            if (
-                best is None
-                or result[1].values.sum() > best[1].values.sum()
-                or result[2] <= limits.tolerance
-            ):
-                best = result
-            if (
-                best[2] <= limits.tolerance
-                or taken >= limits.steps
-                or time.monotonic() > limits.deadline
-            ):
+            if result[2] <= limits.tolerance:
+                return localize(result)
+            results.append(result)
+            if taken >= limits.steps or time.monotonic() > limits.deadline:
                 break
-            layer = start()
-        return localize(best)
+        return localize(max(results, key=lambda result: result[1].values.sum()))
