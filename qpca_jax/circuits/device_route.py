@@ -14,9 +14,10 @@ from pennylane.tape import QuantumScript
 
 from ..runtime.arrays import Tensor, float_dtype, is_traced, spans
 from ..runtime.checks import INPUT_TOLERANCE, require
-from ..runtime.host import fill_on_host, with_derivative_of
+from ..runtime.host import fill_on_host, localize, with_derivative_of
 from .batches import Batch
 from .tapes import record, wire_order
+from .tracing import trace_row
 
 _TAPES_AT_ONCE = 64
 
@@ -36,6 +37,47 @@ class DeviceBatch(Batch):
     constants: Any = eqx.field(static=True)
     rows: Tensor
     arrays: Any
+
+    @classmethod
+    def traced(cls, circuit: qp.QNode, rows: Tensor, params: Any) -> "DeviceBatch":
+        """Bind a circuit that JAX can trace, or raise `Untraceable`."""
+        tapes = []
+
+        def gate_values(x: Tensor) -> list[Any]:
+            tapes.append(record(circuit, x, params))
+            return [value for op in tapes[0].operations for value in op.data if is_traced(value)]
+
+        jaxpr = trace_row(gate_values, circuit, rows, params)
+        given = {id(leaf) for leaf in jax.tree.leaves(params)}
+        closes = is_traced([constant for constant in jaxpr.consts if id(constant) not in given])
+        return cls._of(circuit, tapes[0], True, closes, rows, params)
+
+    @classmethod
+    def untraced(cls, circuit: qp.QNode, rows: Tensor, params: Any) -> "DeviceBatch":
+        """Bind a circuit that needs concrete numbers. A mistake in it raises here."""
+        first, stand_ins = jax.tree.map(
+            lambda leaf: np.ones(leaf.shape, leaf.dtype) if is_traced(leaf) else leaf,
+            (rows[0], localize(params)),
+        )
+        with jax.ensure_compile_time_eval():
+            tape = record(circuit, np.asarray(first), stand_ins)
+        return cls._of(
+            circuit, tape, False, is_traced([op.data for op in tape.operations]), rows, params
+        )
+
+    @classmethod
+    def _of(
+        cls,
+        circuit: qp.QNode,
+        tape: QuantumScript,
+        traceable: bool,
+        closes: bool,
+        rows: Tensor,
+        params: Any,
+    ) -> "DeviceBatch":
+        arrays, constants = eqx.partition(localize(params), eqx.is_array)
+        wires = tuple(wire_order(circuit.device, tape))
+        return cls(circuit, wires, traceable, closes, constants, rows, arrays)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -83,7 +125,9 @@ class DeviceBatch(Batch):
 
     def _checked(self, states: Tensor) -> Tensor:
         weight = states.trace(axis1=1, axis2=2) if self.is_mixed else (abs(states) ** 2).sum(1)
-        message = "The circuit gave no valid state for {row}. Look for NaN in its angles."
+        message = (
+            "The circuit gave no valid state for {row}. Look for NaN or an unnormalized state."
+        )
         return require(states, ~(abs(weight - 1) <= 2 * INPUT_TOLERANCE), message)
 
     def _backpropagated(self) -> Tensor:

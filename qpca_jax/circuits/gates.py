@@ -113,7 +113,7 @@ def _fixed_type(name: str, content: bytes, size: int) -> GateType:
 def rotation_type(name: str, generator: Tensor) -> GateType:
     """Return the type of `exp(i t generator)`, for a generator with eigenvalues 0 and +-f."""
     generator = _tidy(np.asarray(generator, complex))
-    frequency = round(float(abs(np.linalg.eigvalsh(generator)).max()), 12)
+    frequency = round(float(np.linalg.norm(generator @ generator) / np.linalg.norm(generator)), 12)
     unit = generator / frequency
     table = np.stack([np.eye(len(unit)) - unit @ unit, unit @ unit, 1j * unit])
     phases = np.real(generator.diagonal()) if _is_diagonal(generator) else None

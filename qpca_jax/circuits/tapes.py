@@ -39,9 +39,24 @@ def require_circuit(circuit: Any, params: Any) -> None:
         ) from error
 
 
+def is_number_list(value: Any, kinds: Any = float) -> bool:
+    """Tell whether a value is a flat list of numbers, or a rectangular list of such lists."""
+    if not isinstance(value, list) or not value:
+        return False
+    if all(isinstance(item, kinds) for item in value):
+        return True
+    return (
+        all(is_number_list(item, kinds) for item in value) and len(set(map(np.shape, value))) == 1
+    )
+
+
 def plain_params(params: Any) -> Any:
-    """Strip PennyLane's autograd tensors, which do not mix with JAX, down to NumPy arrays."""
-    return jax.tree.map(lambda p: np.asarray(p) if isinstance(p, np.ndarray) else p, params)
+    """Make arrays of float lists and of PennyLane's autograd tensors, which JAX cannot use."""
+
+    def convert(leaf: Any) -> Any:
+        return np.asarray(leaf) if isinstance(leaf, np.ndarray | list) else leaf
+
+    return jax.tree.map(convert, params, is_leaf=is_number_list)
 
 
 def wire_order(device: Any, tape: QuantumScript) -> Wires:

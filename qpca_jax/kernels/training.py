@@ -1,6 +1,7 @@
 """Train a circuit's parameters so that its kernel suits some targets."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
@@ -12,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from ..circuits.sampling.devices import shots_of
 from ..circuits.sampling.jobs import Jobs
-from ..circuits.tapes import plain_params, record, require_circuit
+from ..circuits.tapes import is_number_list, plain_params, record, require_circuit
 from ..runtime.arrays import Tensor, inexact, is_traced, matmul
 from ..runtime.checks import as_count, as_key, as_rows, require_choice
 from ..runtime.progress import progress_bar
@@ -54,14 +55,19 @@ _LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def _trainable(params: Any) -> tuple[Any, Any]:
-    """Split off the leaves to train: arrays and floats. Plain integers are settings."""
+    """Split off the leaves to train: arrays, lists and floats. Lone integers are settings."""
 
     def convert(leaf: Any) -> Any:
-        is_number = isinstance(leaf, float | np.ndarray | np.floating) or eqx.is_inexact_array(leaf)
+        is_number = isinstance(
+            leaf, float | list | np.ndarray | np.floating
+        ) or eqx.is_inexact_array(leaf)
         return jnp.asarray(inexact(jnp.asarray(leaf))) if is_number else leaf
 
     trained, fixed = eqx.partition(
-        jax.tree.map(convert, plain_params(params)), eqx.is_inexact_array
+        jax.tree.map(
+            convert, plain_params(params), is_leaf=partial(is_number_list, kinds=int | float)
+        ),
+        eqx.is_inexact_array,
     )
     if not jax.tree.leaves(trained):
         raise ValueError("params has nothing to train. Give floats or arrays, as in np.zeros(3).")

@@ -89,10 +89,16 @@ def require_finite(name: str, array: Tensor) -> Tensor:
     return require(array, ~namespace(array).isfinite(array), message)
 
 
+def is_unit(vectors: Tensor) -> Tensor:
+    """Tell which vectors, along the last axis, have unit length."""
+    return abs(squared_norms(vectors) - 1) <= 2 * INPUT_TOLERANCE
+
+
 def require_unit(name: str, vectors: Tensor, fix: str) -> Tensor:
     """Return `vectors`, checked for unit length along the last axis."""
-    is_unit = abs(squared_norms(vectors) - 1) <= 2 * INPUT_TOLERANCE
-    return require(vectors, ~is_unit, f"{name} must be unit vectors, but {{row}} is not. {fix}")
+    return require(
+        vectors, ~is_unit(vectors), f"{name} must be unit vectors, but {{row}} is not. {fix}"
+    )
 
 
 def as_count(name: str, value: Any, *, least: int = 1, most: int | None = None) -> int:

@@ -8,7 +8,7 @@ import pennylane as qp
 import pytest
 
 import qpca_jax as qj
-from tests.helpers import FAST_DEVICES, qnode, ry
+from tests.helpers import FAST_DEVICES, qnode, ry, sampled, within_shot_noise
 
 X = np.array([[0.6, 0.8], [1.0, 0.0], [2.0, 0.0]])
 
@@ -125,3 +125,21 @@ def test_what_cannot_fit_is_refused_with_its_size():
         qj.states(wide, [1.0])
     with pytest.raises(MemoryError, match=r"8,000\.0 GB"):
         qj.kernel_matrix(ry(), np.zeros(10**6))
+
+
+def test_the_device_route_does_not_clamp_an_index():
+    with pytest.raises(ValueError, match="feature count"):
+        qj.kernel_matrix(qnode(lambda x: qp.RY(x[5], 0), "default.mixed"), X)
+
+
+def test_amplitudes_with_shots_are_checked_under_tracing():
+    def gradient(row, **options):
+        circuit = sampled(lambda x: qp.AmplitudeEmbedding(x, [0, 1], **options), shots=10**5)
+        loss = jax.grad(lambda row: qj.kernel_matrix(circuit, [[0.5] * 4], row[None], key=0)[0, 0])
+        return jax.jit(loss)(jnp.array(row))
+
+    within_shot_noise(gradient([1.0, 1, 1, 3], normalize=True), np.array([1, 1, 1, -1]) / 8, 10**5)
+    with pytest.raises(RuntimeError, match="Row 1 .* not a unit vector"):
+        gradient([1.0, 1, 1, 3])
+    with pytest.raises(RuntimeError, match="amplitude is zero"):
+        gradient([1.0, 2, 0, 0], normalize=True)

@@ -313,3 +313,15 @@ def test_gates_inserted_on_the_device_count():
     device = qp.noise.insert(qp.device("default.qubit", wires=1), qp.RY, 0.5, position="end")
     states = qj.states(qp.QNode(ry().func, device), [1.0])
     assert_allclose(states, [[np.cos(0.75), np.sin(0.75)]], atol=1e-14)
+
+
+def test_whole_numbers_can_name_a_basis_state():
+    with pytest.warns(qj.SlowCircuitWarning):
+        states = qj.states(qnode(lambda x: qp.BasisEmbedding(x, range(2))), [2, 1])
+    assert_allclose(states, np.eye(4)[[2, 1]])
+
+
+def test_params_may_be_a_list_of_floats():
+    circuit = qnode(lambda x, p: qp.AngleEmbedding(x * p, range(2)))
+    expected = qj.states(circuit, X[:, :2], params=np.array([1.0, 2.0]))
+    assert_allclose(qj.states(circuit, X[:, :2], params=[1.0, 2.0]), expected)

@@ -32,7 +32,7 @@ def shots_of(circuit: Any) -> int | None:
     """Return the shots of each run of a QNode, or None if it is exact or not a QNode."""
     if not isinstance(circuit, qp.QNode):
         return None
-    return (circuit.shots or circuit.device.shots).total_shots
+    return circuit.shots.total_shots
 
 
 @contextmanager

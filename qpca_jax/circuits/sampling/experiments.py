@@ -64,7 +64,9 @@ class Experiment(NamedTuple):
             operations = sources[source].operations(row)
             finite = all(np.isfinite(value).all() for op in operations for value in op.data)
             if not finite:
-                raise ValueError(f"A gate's angle is NaN or infinite for row {row}.")
+                raise ValueError(
+                    f"Row {row} gives a NaN or infinite angle, or amplitudes that are not a unit vector."
+                )
             return list(basic_gates(operations))
 
         def tasks() -> Iterator[Task]:

@@ -12,15 +12,12 @@ from pennylane.ops.functions import bind_new_parameters
 from pennylane.tape import QuantumScript
 
 from ...runtime.arrays import Tensor, inexact, is_traced
-from ...runtime.checks import require
 from ..operands import evaluate, gather
 from ..preparations import Preparations
 from ..tapes import plain_params, record, require_circuit, wire_order
 from ..tracing import Untraceable, trace_row
 from .basic_gates import basic_gates
 from .devices import Backend, shots_of
-
-_BAD_ANGLE = "A gate's angle is NaN or infinite for {row} of the data."
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,10 +119,6 @@ def record_rows(circuit: qp.QNode, rows: Tensor, params: Any) -> Recorded:
     def row_by_row() -> list[Any]:
         with jax.ensure_compile_time_eval():
             found = collect([record(circuit, x, params) for x in np.asarray(rows)])
-        bad = [
-            any(not np.isfinite(v).all() for op in t.operations for v in op.data) for t in templates
-        ]
-        require(None, np.array(bad), _BAD_ANGLE)
         return [value.reshape(1) for value in found]
 
     if not is_traced(rows, params):
