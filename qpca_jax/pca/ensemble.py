@@ -104,7 +104,11 @@ class Ensemble(eqx.Module):
     @property
     def max_rank(self) -> int:
         """An upper bound on the rank of rho."""
-        return 2**self.n_qubits if self._operator is None else self._operator.max_rank
+        if self._operator is not None:
+            return self._operator.max_rank
+        circuits, size = self.preparations()[0], 2**self.n_qubits
+        is_pure = isinstance(circuits, Recorded) and not circuits.has_channels
+        return min(len(circuits), size) if is_pure else size
 
     @property
     def is_real(self) -> bool:

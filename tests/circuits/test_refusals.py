@@ -139,7 +139,7 @@ def test_amplitudes_with_shots_are_checked_under_tracing():
         return jax.jit(loss)(jnp.array(row))
 
     within_shot_noise(gradient([1.0, 1, 1, 3], normalize=True), np.array([1, 1, 1, -1]) / 8, 10**5)
-    with pytest.raises(RuntimeError, match="Row 1 .* not a unit vector"):
+    with pytest.raises(RuntimeError, match=r"Row 1 .* not a unit vector"):
         gradient([1.0, 1, 1, 3])
     with pytest.raises(RuntimeError, match="amplitude is zero"):
         gradient([1.0, 2, 0, 0], normalize=True)

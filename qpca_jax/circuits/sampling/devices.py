@@ -79,12 +79,14 @@ class Backend:
         wires = self.device.wires
         return wires is None or n_wires <= len(wires) or self._simulator is not None
 
-    def labels(self, n_wires: int) -> list[Any]:
+    def require_room(self, n_wires: int) -> None:
         if not self.has_room(n_wires):
             raise ValueError(
                 f"These circuits need {n_wires} wires, but the device has "
                 f"{len(self.device.wires)}. Create it with wires={n_wires}."
             )
+
+    def labels(self, n_wires: int) -> list[Any]:
         known = dict.fromkeys([*self.first_labels, *(self.device.wires or ())])
         spare = (wire for wire in range(n_wires + len(known)) if wire not in known)
         return [*known, *spare][:n_wires]

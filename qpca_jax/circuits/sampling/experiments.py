@@ -65,7 +65,7 @@ class Experiment(NamedTuple):
             finite = all(np.isfinite(value).all() for op in operations for value in op.data)
             if not finite:
                 raise ValueError(
-                    f"Row {row} gives a NaN or infinite angle, or amplitudes that are not a unit vector."
+                    f"Row {row} gives a NaN or infinite angle, or a state that is not a unit vector."
                 )
             return list(basic_gates(operations))
 

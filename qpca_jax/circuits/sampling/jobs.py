@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -126,50 +127,52 @@ class Jobs:
 
     def run(self, backend: Backend, tasks: Callable[[], Iterable[Task]], seed: Any) -> None:
         """Run the tasks, holding one job's worth at a time. `seed` is None or a list of ints."""
-        total = Cost()
-        for task in tasks():
-            if task.shots > self.max_shots:
-                raise ValueError(
-                    f"A circuit has {task.shots} shots, above max_shots={self.max_shots}."
-                )
-            backend.labels(task.n_wires)
-            total = total.plus(1, task.shots)
-        rng = None if seed is None else np.random.default_rng(seed)
+        total = self._cost(backend, tasks())
         with closing(SampleCache(self.cache)) as cache:
-
-            def missing(finish: Callable[[Task, np.ndarray], None]) -> Iterator[Any]:
-                """Yield the tasks to send, with tape and digest. The cached ones are finished."""
-                for task in tasks():
-                    tape = backend.tape(task.operations(), task.n_wires, task.shots)
-                    digest = "" if self.cache is None else backend.digest(tape, seed)
-                    if (samples := cache.get(digest)) is None:
-                        yield task, tape, digest
-                    else:
-                        finish(task, samples)
-
+            missing = partial(self._missing, backend, cache, seed)
             cost = total
             if self.cache is not None and (self._is_rehearsal or not self._affords(total)):
-                cost = Cost()
-                for task, _, _ in missing(lambda *_: None):
-                    cost = cost.plus(1, task.shots)
+                cost = self._cost(backend, (entry[0] for entry in missing(tasks(), None)))
             if self._is_rehearsal:
                 self.spent = self.spent.plus(*cost)
                 for task in tasks():
                     task.use(np.zeros((1, task.n_wires), np.uint8))
                 return
             self._require_budget(cost)
+            rng = None if seed is None else np.random.default_rng(seed)
             with progress_bar(total.circuits, "circuits", self.progress) as bar:
-
-                def finish(task: Task, samples: np.ndarray) -> None:
-                    task.use(samples)
-                    bar.update()
-
-                for job in self._split(missing(finish)):
+                for job in self._split(missing(tasks(), bar)):
                     waiting, tapes, digests = zip(*job, strict=True)
                     results = self._send(backend, tapes, rng)
                     cache.commit(zip(digests, results, strict=True))
                     for task, samples in zip(waiting, results, strict=True):
-                        finish(task, samples)
+                        task.use(samples)
+                    bar.update(len(job))
+
+    def _cost(self, backend: Backend, tasks: Iterable[Task]) -> Cost:
+        """Count the tasks, and refuse any that cannot run before the first is paid for."""
+        cost = Cost()
+        for task in tasks:
+            if task.shots > self.max_shots:
+                raise ValueError(
+                    f"A circuit has {task.shots} shots, but max_shots={self.max_shots}."
+                )
+            backend.require_room(task.n_wires)
+            cost = cost.plus(1, task.shots)
+        return cost
+
+    def _missing(
+        self, backend: Backend, cache: SampleCache, seed: Any, tasks: Iterable[Task], bar: Any
+    ) -> Iterator[tuple[Task, QuantumScript, str]]:
+        """Yield the tasks to send, with tape and digest. Given a bar, finish the cached ones."""
+        for task in tasks:
+            tape = backend.tape(task.operations(), task.n_wires, task.shots)
+            digest = "" if self.cache is None else backend.digest(tape, seed)
+            if (samples := cache.get(digest)) is None:
+                yield task, tape, digest
+            elif bar is not None:
+                task.use(samples)
+                bar.update()
 
     def _split(self, entries: Iterable[Any]) -> Iterator[list[Any]]:
         job, shots = [], 0
