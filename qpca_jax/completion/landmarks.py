@@ -17,6 +17,8 @@ def pivots(kernel: np.ndarray, count: int, ridge: float, bonus: np.ndarray) -> n
         if TUNE["trace"]:
             R = kernel - factor[:k].T @ factor[:k]
             score = np.where(left > -1, (R**2).sum(0) ** TUNE["trace"] / left.clip(ridge), -np.inf)
+        if k < TUNE.get('recent',0):
+            score = np.where(np.arange(len(kernel)) >= len(kernel) - 40, left, -np.inf)
         chosen[k] = row = (score * bonus).argmax()
         factor[k] = (kernel[row] - factor[:k, row] @ factor[:k]) / max(left[row], ridge) ** 0.5
         left = left - factor[k] ** 2
