@@ -1,11 +1,13 @@
 """Grow a state fit by rows and by dimensions, refitting only a window of recent rows."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from ..runtime.arrays import pad_to, spans
+from .reflections import wander
 from .states import StateModel, Window, gaussian, locate, misfit, polish, settle, unit
 
 _WINDOW = 512
@@ -13,7 +15,8 @@ _HELD_OUT = 0.03
 _ROUNDS = 8
 _CHUNK = 128
 # Misfits below which more dimensions must earn their cost, and above which a fit explains little.
-_FINE, _ROUGH = 1e-5, 3e-3
+_FINE, _ROUGH = 1e-5, 5e-4
+_SEARCHES = 4
 LOG = []
 
 
@@ -123,6 +126,28 @@ def _widest(window: Window, most: int | None) -> float:
     return min(most or np.inf, degree / 2, max(32, degree / 6))
 
 
+def _is_rough(level: float, shots: int | None) -> bool:
+    return level > 1.3 / (shots or np.inf) + _ROUGH
+
+
+def _unstuck(model: StateModel, window: Window, rng: np.random.Generator) -> StateModel:
+    """Search the leading rows for a far better fit, if they are too few for descent to find it."""
+    n = min(len(window.mask), max(_CHUNK, 8 * model.dimension))
+    core = window._replace(values=window.values[:n, :n], mask=window.mask[:n, :n])
+    degrees = [part.mask.sum(1).mean() / model.dimension for part in (core, window)]
+    level = misfit(model, window)
+    is_hard = degrees[0] > 3.5 and degrees[1] < 20 and n <= 2 * _CHUNK
+    if window.n_fixed or not is_hard or not _is_rough(level, window.shots):
+        return model
+    level = misfit(model._replace(states=model.states[:n]), core)
+    for candidate in islice(wander(model, core, rng), _SEARCHES):
+        candidate = polish(candidate, core, shrink=False)
+        if misfit(candidate, core) < level / 3:
+            candidate = settle(_place(candidate, window, rng), window, rng, _ROUNDS)
+            return min(model, candidate, key=lambda each: misfit(each, window))
+    return model
+
+
 def _review(
     model: StateModel, window: Window, most: int | None, rng: np.random.Generator
 ) -> StateModel:
@@ -131,33 +156,28 @@ def _review(
     held = window.mask & (draws + draws.T < max(_HELD_OUT, 16 / max(window.mask.sum(), 160)))
     training = window._replace(mask=window.mask & ~held)
     checking = window._replace(mask=held if held.any() else window.mask)
-    best = model = settle(model, training, rng, 2)
+    best = model = _unstuck(settle(model, training, rng, 2), training, rng)
     lowest = misfit(best, checking)
     while 2 * model.dimension <= _widest(window, most):
         is_fine = model.dimension >= 32 and lowest < _FINE
         if is_fine or _is_explained(1.1 * misfit(model, training), window.shots):
             break
-        model = settle(_widen(model, training, 2 * model.dimension, rng), training, rng, 2)
+        model = settle(_widen(model, training, 2 * model.dimension, rng), training, rng, 3)
+        model = _unstuck(model, training, rng)
         error = misfit(model, checking)
-        LOG.append(
-            (
-                model.dimension,
-                f"{misfit(model, training):.2e}",
-                f"{error:.2e}",
-                round(model.contrast, 3),
-            )
-        )
+        LOG.append((model.dimension, f"{misfit(model, training):.2e}", f"{error:.2e}"))
         if error < (0.5 if lowest < _FINE and not window.shots else 0.97) * lowest:
             best, lowest = model, error
-        elif lowest < _ROUGH + 2 / (window.shots or np.inf) or model.dimension > 2 * best.dimension:
-            # States that fill their space gain little from a step until the last one.
+        elif not _is_rough(lowest, window.shots) or model.dimension > 4 * best.dimension:
+            # A rough fit goes on: states that fill their space gain little until the last step.
             break
     return best
 
 
-def _cold_start(window: Window, rng: np.random.Generator) -> StateModel:
+def _cold_fit(window: Window, most: int | None, rng: np.random.Generator) -> StateModel:
     states = gaussian(rng, len(window.mask), 2) * [1, 0.5] + [1, 0]
-    return polish(StateModel(unit(states)), window, shrink=False, noise=False)
+    model = polish(StateModel(unit(states)), window, shrink=False, noise=False)
+    return settle(_review(model, window, most, rng), window, rng, _ROUNDS)
 
 
 def _grow(fit: Fit, problem: Problem, stop: int, rng: np.random.Generator) -> Fit:
@@ -166,7 +186,7 @@ def _grow(fit: Fit, problem: Problem, stop: int, rng: np.random.Generator) -> Fi
     Only the latest rows move. Earlier rows that they were measured against hold the frame still,
     so the work does not grow with the rows so far.
     """
-    n_placed, dimension = fit.model.states.shape
+    (n_placed, dimension), most = fit.model.states.shape, problem.max_dimension
     size = max(_WINDOW, 12 * dimension)
     start = 0 if stop <= size else min(n_placed, stop - size * 3 // 4)
     members, window = _open_window(problem, start, stop, size // 4)
@@ -174,19 +194,21 @@ def _grow(fit: Fit, problem: Problem, stop: int, rng: np.random.Generator) -> Fi
         model = fit.model._replace(states=fit.model.states[members[members < n_placed]])
         model = settle(_place(model, window, rng), window, rng, _ROUNDS)
     else:
-        model = _cold_start(window, rng)
+        model = _cold_fit(window, most, rng)
     level = misfit(model, window)
-    is_due = stop >= 1.4 * fit.n_reviewed or level > 2 * fit.reviewed_misfit
-    if not n_placed or (is_due and not _is_explained(level, problem.shots)):
-        if not n_placed or 2 * model.dimension <= _widest(window, problem.max_dimension):
-            model = _review(model, window, problem.max_dimension, rng)
-            model = settle(model, window, rng, _ROUNDS)
+    is_due = stop >= 1.3 * fit.n_reviewed or level > 2 * fit.reviewed_misfit
+    if n_placed and is_due and not _is_explained(level, problem.shots):
+        if stop <= 2 * _CHUNK and _is_rough(level, problem.shots):
+            # A fit that began on too few rows is not worth keeping.
+            model = _cold_fit(window, most, rng)
+        elif 2 * model.dimension <= _widest(window, most):
+            model = settle(_review(model, window, most, rng), window, rng, _ROUNDS)
         level = misfit(model, window)
+    if is_due:
         fit = fit._replace(n_reviewed=stop, reviewed_misfit=level)
     LOG.append((stop, model.dimension, f"{level:.1e}"))
-    states = np.vstack(
-        [pad_to(fit.model.states[:start], model.dimension), model.states[window.n_fixed :]]
-    )
+    fixed = pad_to(fit.model.states[:start, : model.dimension], model.dimension)
+    states = np.vstack([fixed, model.states[window.n_fixed :]])
     return fit._replace(model=model._replace(states=states), misfit=level)
 
 

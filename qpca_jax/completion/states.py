@@ -7,7 +7,7 @@ import numpy as np
 from ..runtime.arrays import abs2, spans
 from .descent import Loss, minimize
 
-TUNE = dict(prior=0.5, steps=60, tol=1e-4, floor=2.0, exact=0.01)
+TUNE = dict(prior=0.5, steps=60, tol=1e-4, floor=2.0, exact=0.05)
 # Below this misfit, the fit has reached the rounding of exact entries.
 EXACT = 1e-21
 _STARTS = 6
