@@ -46,7 +46,9 @@ def rank(template, n_rows):
 
 def error(K, mask, shots=None, **how):
     measured = K if shots is None else qj.add_shot_noise(K, shots, key=0)
-    return float(qj.completion_error(K, qj.complete(measured, mask, shots=shots, **how).matrix, mask))
+    return float(
+        qj.completion_error(K, qj.complete(measured, mask, shots=shots, **how).matrix, mask)
+    )
 
 
 def extension(n_rows, overlap):
@@ -66,7 +68,9 @@ def band_width(scale, _):
     }
     ax = error_curves(widths, errors, rank=64)
     ax.set(xlabel="band width", title="Templates 6 and 14, 3 qubits", ylim=(1e-2, 1.5))
-    print("Fig. 4, widths", widths, {k: np.median(v, 0).round(3).tolist() for k, v in errors.items()})
+    print(
+        "Fig. 4, widths", widths, {k: np.median(v, 0).round(3).tolist() for k, v in errors.items()}
+    )
     return ax.figure
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..kernels.repair import shot_variance
 from .accuracy import mean_square_error
-from .growth import Edges, Problem, empty_fit, grow, refit
+from .growth import WINDOW, Edges, Problem, empty_fit, grow, refit
 from .maxdet import LinearEstimate
 from .patterns import Step
 from .states import StateModel
@@ -35,7 +35,8 @@ def _held_out(residuals: np.ndarray, steps: list[Step], rng: np.random.Generator
 def _core_size(mask: np.ndarray, n_first: int) -> int:
     """Return how many leading rows it takes to be about as well linked as the whole pattern."""
     degrees = np.tril(mask, -1).sum(1).cumsum() / np.arange(1, len(mask) + 1)
-    return max(min(n_first, 512), int((degrees >= 0.75 * degrees[-1]).argmax()) + 1)
+    size = int((degrees >= 0.75 * degrees[-1]).argmax()) + 1
+    return len(mask) if 2 * size > len(mask) else max(min(n_first, WINDOW), size)
 
 
 def _problem(values: np.ndarray, mask: np.ndarray, *settings: object) -> Problem:

@@ -1,6 +1,7 @@
 """Everything that a stream knows, apart from its circuit. Updates make a new `Content`."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,8 +74,17 @@ class Content:
         """Return the same random numbers for the same stream, so that a retry repeats its jobs."""
         return np.random.default_rng([self.next_node, purpose])
 
-    def positions(self, nodes: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.nodes, nodes)
+    @cached_property
+    def members(self) -> np.ndarray:
+        """The nodes of the state fit. Dropped rows stay in it while their entries pin others."""
+        first = self.chain[0]
+        return np.concatenate([first.overlap, np.arange(first.start, self.next_node)])
+
+    def in_fit(self, nodes: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.members, nodes)
+
+    def states(self, rows: np.ndarray | slice) -> np.ndarray:
+        return self.fit.model.states[self.in_fit(self.nodes[rows])]
 
     def measured(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the entries between sorted positions as they were measured, or NaN."""
@@ -93,19 +103,17 @@ class Content:
         """Return the better of the two estimates between sorted positions."""
         if not self.uses_states:
             return self.linear(rows, columns)
-        model = self.fit.model
-        out = model.block(model.states[rows], model.states[columns])
+        out = self.fit.model.block(self.states(rows), self.states(columns))
         out[places(columns, rows)] = 1
         return out
 
     def edges(self, start: int, stop: int) -> Edges:
-        """Return the entries that were measured for the rows in a range of positions."""
-        pieces, nodes = [], self.nodes[start:stop]
+        """Return the entries that were measured for a range of the fit's members."""
+        pieces, nodes = [], self.members[start:stop]
         for block in self.chain:
             if block.start <= nodes[-1] and nodes[0] < block.stop:
                 own, rows = places(nodes, np.arange(block.start, block.stop))
-                present, columns = places(self.nodes, block.clique)
-                values = block.measured[np.ix_(own, present)]
+                values, columns = block.measured[own], self.in_fit(block.clique)
                 i, j = np.nonzero((start + rows[:, None] > columns) & ~np.isnan(values))
                 pieces.append(Edges(start + rows[i], columns[j], values[i, j]))
         return join_edges(pieces)
@@ -114,15 +122,13 @@ class Content:
         """Forget the other rows. A block stays for as long as kept rows are linked through it."""
         if not keep.any():
             return Content(self.settings, n_calls=self.n_calls)
-        nodes, model = self.nodes[keep], self.fit.model
-        model = model._replace(states=model.states[keep[: len(model.states)]])
-        n_reviewed = int(keep[: self.fit.n_reviewed].sum())
-        return replace(
-            self,
-            rows=self.rows[keep],
-            nodes=nodes,
-            diagonal=self.diagonal[keep],
-            chain=tuple(block for block in self.chain if block.stop > nodes[0]),
-            fit=self.fit._replace(model=model, n_reviewed=n_reviewed),
-            probes=self.probes.where(np.isin(self.probes[:2], nodes).all(0)),
+        nodes = self.nodes[keep]
+        chain = tuple(block for block in self.chain if block.stop > nodes[0])
+        kept = replace(
+            self, rows=self.rows[keep], nodes=nodes, diagonal=self.diagonal[keep], chain=chain
         )
+        model, stays = self.fit.model, np.isin(self.members, kept.members)
+        model = model._replace(states=model.states[stays[: len(model.states)]])
+        fit = self.fit._replace(model=model, n_reviewed=int(stays[: self.fit.n_reviewed].sum()))
+        probes = self.probes.where(np.isin(self.probes[:2], kept.members).all(0))
+        return replace(kept, fit=fit, probes=probes)

@@ -12,8 +12,9 @@ _REHEARSED_ROWS = 32
 
 
 def _by_states(content: Content, overlap: np.ndarray, sides: np.ndarray) -> np.ndarray:
-    states = fit_outside(content.fit, overlap, sides, content.settings.shots, content.rng(3))
-    return content.fit.model.block(states, content.fit.model.states)
+    anchors = content.in_fit(content.nodes[overlap])
+    states = fit_outside(content.fit, anchors, sides, content.settings.shots, content.rng(3))
+    return content.fit.model.block(states, content.states(slice(None)))
 
 
 def _by_regression(content: Content, overlap: np.ndarray, sides: np.ndarray) -> np.ndarray:
@@ -29,7 +30,7 @@ def _prefers_states(content: Content, overlap: np.ndarray) -> bool:
     """Follow the stream's choice. If no probe has informed it, rehearse on measured rows."""
     everything = np.arange(len(content))
     rows = np.setdiff1d(everything, overlap)[-_REHEARSED_ROWS:]
-    is_fitted = len(content.fit.model.states) == len(content)
+    is_fitted = len(content.fit.model.states) == len(content.members)
     if content.uses_states or len(content.chain) > 1 or not is_fitted or not rows.size:
         return content.uses_states
     truth = content.measured(rows, everything)

@@ -8,16 +8,29 @@ import numpy as np
 
 from ..runtime.arrays import pad_to, spans
 from .reflections import wander
-from .states import StateModel, Window, gaussian, locate, misfit, polish, settle, unit
+from .states import (
+    EXACT,
+    StateModel,
+    Window,
+    gaussian,
+    locate,
+    misfit,
+    polish,
+    principal_axes,
+    settle,
+    unit,
+)
 
-_WINDOW = 512
+WINDOW = 512
 _HELD_OUT = 0.03
 _ROUNDS = 8
 _CHUNK = 128
 # Misfits below which more dimensions must earn their cost, and above which a fit explains little.
 _FINE, _ROUGH = 1e-5, 5e-4
+_EXACT_ENOUGH = 1e-14
 _SEARCHES = 4
-LOG = []
+# An axis with less than this share of an even population is unused.
+_IDLE = 1e-3
 
 
 class Edges(NamedTuple):
@@ -117,13 +130,18 @@ def _widen(model: StateModel, window: Window, size: int, rng: np.random.Generato
 
 
 def _is_explained(level: float, shots: int | None) -> bool:
-    return level <= (1 / shots if shots else 1e-14)
+    return level <= (1 / shots if shots else _EXACT_ENOUGH)
 
 
-def _widest(window: Window, most: int | None) -> float:
-    """Return the largest dimension that the rows have enough entries to determine."""
-    degree = window.mask[window.n_fixed :].sum(1).mean()
-    return min(most or np.inf, degree / 2, max(32, degree / 6))
+def _may_widen(model: StateModel, window: Window, most: int | None) -> bool:
+    """Tell whether twice the dimension could help, and the rows have the entries for it."""
+    degree, level = window.mask[window.n_fixed :].sum(1).mean(), misfit(model, window)
+    if 2 * model.dimension > min(most or np.inf, degree / 2, max(32, degree / 6)):
+        return False
+    if level < (_FINE if model.dimension >= 32 else _EXACT_ENOUGH):
+        return False
+    has_idle_axes = principal_axes(model.states)[0][0] < _IDLE / model.dimension
+    return not (has_idle_axes and _is_explained(level, window.shots))
 
 
 def _is_rough(level: float, shots: int | None) -> bool:
@@ -158,18 +176,18 @@ def _review(
     checking = window._replace(mask=held if held.any() else window.mask)
     best = model = _unstuck(settle(model, training, rng, 2), training, rng)
     lowest = misfit(best, checking)
-    while 2 * model.dimension <= _widest(window, most):
-        is_fine = model.dimension >= 32 and lowest < _FINE
-        if is_fine or _is_explained(1.1 * misfit(model, training), window.shots):
-            break
+    while _may_widen(model, training, most):
         model = settle(_widen(model, training, 2 * model.dimension, rng), training, rng, 3)
         model = _unstuck(model, training, rng)
-        error = misfit(model, checking)
-        LOG.append((model.dimension, f"{misfit(model, training):.2e}", f"{error:.2e}"))
-        if error < (0.5 if lowest < _FINE and not window.shots else 0.97) * lowest:
-            best, lowest = model, error
-        elif not _is_rough(lowest, window.shots) or model.dimension > 4 * best.dimension:
-            # A rough fit goes on: states that fill their space gain little until the last step.
+        gain = lowest / max(misfit(model, checking), EXACT)
+        needed = 2 if lowest < _FINE and not window.shots else 1.03
+        # Under shots a tie goes to the wider fit: the prior keeps its weak directions from
+        # harming the entries, and predictions from the kernel depend on them.
+        if gain > (0.98 if window.shots else needed):
+            best, lowest = model, lowest / gain
+        # A rough fit goes on, since states that fill their space gain little until the last step.
+        is_hopeful = _is_rough(lowest, window.shots) and model.dimension <= 4 * best.dimension
+        if gain <= needed and not is_hopeful:
             break
     return best
 
@@ -187,7 +205,7 @@ def _grow(fit: Fit, problem: Problem, stop: int, rng: np.random.Generator) -> Fi
     so the work does not grow with the rows so far.
     """
     (n_placed, dimension), most = fit.model.states.shape, problem.max_dimension
-    size = max(_WINDOW, 12 * dimension)
+    size = max(WINDOW, 12 * dimension)
     start = 0 if stop <= size else min(n_placed, stop - size * 3 // 4)
     members, window = _open_window(problem, start, stop, size // 4)
     if n_placed:
@@ -197,16 +215,15 @@ def _grow(fit: Fit, problem: Problem, stop: int, rng: np.random.Generator) -> Fi
         model = _cold_fit(window, most, rng)
     level = misfit(model, window)
     is_due = stop >= 1.3 * fit.n_reviewed or level > 2 * fit.reviewed_misfit
-    if n_placed and is_due and not _is_explained(level, problem.shots):
+    if n_placed and is_due:
         if stop <= 2 * _CHUNK and _is_rough(level, problem.shots):
             # A fit that began on too few rows is not worth keeping.
             model = _cold_fit(window, most, rng)
-        elif 2 * model.dimension <= _widest(window, most):
+        elif _may_widen(model, window, most):
             model = settle(_review(model, window, most, rng), window, rng, _ROUNDS)
         level = misfit(model, window)
     if is_due:
         fit = fit._replace(n_reviewed=stop, reviewed_misfit=level)
-    LOG.append((stop, model.dimension, f"{level:.1e}"))
     fixed = pad_to(fit.model.states[:start, : model.dimension], model.dimension)
     states = np.vstack([fixed, model.states[window.n_fixed :]])
     return fit._replace(model=model._replace(states=states), misfit=level)

@@ -5,7 +5,8 @@ import numpy as np
 from .content import Content
 
 _LARGEST_POOL = 1024
-TUNE = dict(keep=1.5, trace=0, ridge=1.0)
+# A landmark is well determined by now, so a newcomer must be clearly better to replace it.
+_INCUMBENCY = 1.5
 
 
 def pivots(kernel: np.ndarray, count: int, ridge: float, bonus: np.ndarray) -> np.ndarray:
@@ -13,13 +14,7 @@ def pivots(kernel: np.ndarray, count: int, ridge: float, bonus: np.ndarray) -> n
     factor, left = np.zeros((count, len(kernel))), kernel.diagonal() + ridge
     chosen = np.zeros(count, int)
     for k in range(count):
-        score = left
-        if TUNE["trace"]:
-            R = kernel - factor[:k].T @ factor[:k]
-            score = np.where(left > -1, (R**2).sum(0) ** TUNE["trace"] / left.clip(ridge), -np.inf)
-        if k < TUNE.get('recent',0):
-            score = np.where(np.arange(len(kernel)) >= len(kernel) - 40, left, -np.inf)
-        chosen[k] = row = (score * bonus).argmax()
+        chosen[k] = row = (left * bonus).argmax()
         factor[k] = (kernel[row] - factor[:k, row] @ factor[:k]) / max(left[row], ridge) ** 0.5
         left = left - factor[k] ** 2
         left[row] = -np.inf
@@ -46,6 +41,6 @@ def choose_overlap(content: Content, size: int | None) -> np.ndarray:
     if size >= len(pool):
         others = rng.permutation(np.setdiff1d(np.arange(n), pool))
         return np.sort(np.concatenate([pool, others[: size - len(pool)]]))
-    ridge = TUNE["ridge"] / (content.settings.shots or 1e9)
-    bonus = np.where(is_landmark[pool], TUNE["keep"], 1)
+    ridge = 1 / (content.settings.shots or 1e9)
+    bonus = np.where(is_landmark[pool], _INCUMBENCY, 1)
     return np.sort(pool[pivots(content.estimate(pool, pool), size, ridge, bonus)])

@@ -14,7 +14,6 @@ from ..kernels.repair import nearest_psd, shot_variance
 # Added to the diagonal of K[U, U], so that what rounding leaves of its null space is not inverted.
 JITTER = 2e-13
 _REPAIR_STEPS = 40
-TUNE = dict(a=1.0, b=1.0)
 
 
 class Link(NamedTuple):
@@ -50,7 +49,7 @@ def regress(overlap: np.ndarray, sides: np.ndarray, cutoff: float) -> np.ndarray
 
 def noise_cutoff(sides: np.ndarray, shots: int | None) -> float:
     """Return the size of the eigenvalues that shot noise alone gives an overlap."""
-    return TUNE["a"] * float(shot_variance(sides, shots).sum(1).mean()) ** 0.5
+    return float(shot_variance(sides, shots).sum(1).mean()) ** 0.5
 
 
 def attach(overlap: np.ndarray, strip: np.ndarray, shots: int | None) -> Link:
@@ -65,7 +64,7 @@ def attach(overlap: np.ndarray, strip: np.ndarray, shots: int | None) -> Link:
     if not negativity:
         return Link(strip, regress(overlap, sides, 0), 0.0)
     share = len(overlap) / strip.shape[1]
-    cutoff = max(noise_cutoff(sides, shots), TUNE["b"] * negativity * share**0.5)
+    cutoff = max(noise_cutoff(sides, shots), negativity * share**0.5)
     weights = regress(overlap, sides, cutoff)
     sides = weights @ overlap
     explained = sides @ weights.T

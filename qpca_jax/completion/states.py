@@ -7,9 +7,10 @@ import numpy as np
 from ..runtime.arrays import abs2, spans
 from .descent import Loss, minimize
 
-TUNE = dict(prior=0.5, steps=60, tol=1e-4, floor=2.0, exact=0.05)
 # Below this misfit, the fit has reached the rounding of exact entries.
 EXACT = 1e-21
+_STEPS, _LEAST_GAIN = 60, 1e-4
+_PRIOR = 0.5
 _STARTS = 6
 _PROJECTIONS = 60
 _ROWS_AT_ONCE = 64
@@ -59,7 +60,7 @@ def gaussian(rng: np.random.Generator, *shape: int) -> np.ndarray:
 
 def _variance_shape(entries: np.ndarray, shots: int | None, softness: float = 0.0) -> np.ndarray:
     """Return shots times the variance of each entry. Exact entries get a softer version."""
-    least = TUNE["floor"] / shots if shots else TUNE["exact"]
+    least = 2 / shots if shots else 0.05
     return (entries * (1 - entries)).clip(0) + least + softness
 
 
@@ -76,7 +77,7 @@ def misfit(model: StateModel, window: Window) -> float:
     return float(row_misfits(model, window)[window.n_fixed :].mean())
 
 
-def _principal_axes(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def principal_axes(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the weights and axes of the states' density matrix, lightest first."""
     weights, axes = np.linalg.eigh(states.conj().T @ states / len(states))
     return weights.clip(1e-12), axes
@@ -90,7 +91,7 @@ def polish(
     `shrink` adds a Gaussian prior with the states' own density matrix. It settles what the entries
     leave open, and it fades as the residuals do. `noise` frees the contrast and the floor.
     """
-    populations, axes = _principal_axes(model.states)
+    populations, axes = principal_axes(model.states)
     states = model.states @ axes
     fidelities = abs2(states.conj() @ states.T)
     fitted = model.contrast * fidelities + model.floor
@@ -103,7 +104,7 @@ def polish(
     level = max(level, window.known_misfit or 0)
     noise = noise and window.known_misfit is None
     weights /= level
-    prior = shrink * TUNE["prior"] / (populations + 1e-3 * np.sqrt(level))
+    prior = shrink * _PRIOR / (populations + 1e-3 * np.sqrt(level))
     curvature = 2 * (weights * (fidelities + 1e-3)) @ (abs2(states) + 1e-5) + 2 * prior + 1
     scales = np.vstack([np.tile(curvature**-0.5, 2), np.zeros(2 * model.dimension)])
     scales[: window.n_fixed] = 0
@@ -114,7 +115,7 @@ def polish(
         if noise and (start[-1, place] > 1e-12 or (weights * residuals * slopes).sum() < 0):
             scales[-1, place] = ((weights * slopes**2).sum() / 2 + 1) ** -0.5
     loss = Loss(start, scales, window.values, weights, np.tile(prior, 2))
-    found = minimize(loss, TUNE["steps"], TUNE["tol"], in_callback=window.in_callback)
+    found = minimize(loss, _STEPS, _LEAST_GAIN, in_callback=window.in_callback)
     real, imaginary = np.hsplit(found[:-1], 2)
     gap, floor = found[-1, :2].clip(0, [0.95, 0.5])
     floor = min(floor, 0.97 - gap)

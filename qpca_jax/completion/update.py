@@ -7,7 +7,7 @@ import numpy as np
 from .accuracy import NEGLIGIBLE, Accuracy, assess, mean_square_error
 from .chain import Block, carry_forward
 from .content import Content, Probes
-from .growth import Problem, explains, grow
+from .growth import WINDOW, Problem, explains, grow
 from .landmarks import choose_overlap
 from .linear import Link, attach, leave_one_out
 from .meter import Meter
@@ -92,10 +92,10 @@ def _refitted(content: Content, n_wires: int | None) -> Content:
     if shots is None and probes.rows.size and linear_wrong < NEGLIGIBLE**1.5:
         return replace(content, uses_states=False)
     problem = Problem(content.edges, shots, n_wires and 2**n_wires)
-    n_core = min(len(content.chain[0].measured), 512)
-    fit = grow(content.fit, problem, len(content), n_core, content.rng(2))
+    n_core = min(len(content.chain[0].measured), WINDOW)
+    fit = grow(content.fit, problem, len(content.members), n_core, content.rng(2))
     if probes.rows.size:
-        fitted = fit.model.pairs(content.positions(probes.rows), content.positions(probes.columns))
+        fitted = fit.model.pairs(content.in_fit(probes.rows), content.in_fit(probes.columns))
         is_better = np.sum((fitted - probes.values) ** 2) <= linear_wrong
     else:
         is_better = explains(fit, shots) and (shots is not None or not is_whole)

@@ -62,7 +62,9 @@ def test_errors_do_not_pile_up_and_sizes_do_not_each_compile():
 
 def test_landmarks_follow_drift():
     K, sizes = drifting(240, 8, step=0.1), [20] * 12
-    paper, pivoted = (streamed(K, sizes, 4096, overlap=12, method=m)[0] for m in ("maxdet", "landmarks"))
+    paper, pivoted = (
+        streamed(K, sizes, 4096, overlap=12, method=m)[0] for m in ("maxdet", "landmarks")
+    )
     assert stream_error(K, pivoted) < stream_error(K, paper) / 2
     landmarks = np.flatnonzero(pivoted.mask([-1])[0, :220])
     assert landmarks.min() < 40 and landmarks.max() >= 180
