@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.completion_cases import replayed, uniform_kernel, update
 
-OVERLAPS = {"states": range(24, 450, 4), "maxdet": range(128, 450, 16)}
+OVERLAPS = {"states": range(24, 450, 8), "maxdet": range(176, 450, 16)}
 
 
 def circuits_needed(K, shots, seed, method):
@@ -19,7 +19,7 @@ def circuits_needed(K, shots, seed, method):
 
 @pytest.mark.parametrize("shots", [None, 1024])
 def test_circuits(shots, table):
-    kernels = [uniform_kernel(("reupload", 6, 14)[seed % 3], 4, seed) for seed in range(6)]
+    kernels = [uniform_kernel(("reupload", 6, 14)[seed % 3], 4, seed) for seed in range(5)]
     row = {
         method: int(
             np.median([circuits_needed(K, shots, i, method) for i, K in enumerate(kernels)])

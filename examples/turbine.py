@@ -1,4 +1,4 @@
-"""Predict tomorrow's energy yield of a gas turbine, from a quantum kernel that is mostly unmeasured.
+"""Predict a gas turbine's energy yield for the next day, from a mostly unmeasured quantum kernel.
 
 Each day brings 24 rows. The plots show each method's kernel error, and the error of a Gaussian
 process on it, against the circuits spent.

@@ -56,7 +56,8 @@ def plan_overlap(
     source, rows = CircuitSource(circuit, params, None), inexact(np.asarray(as_rows("X", X)))
     if source.shots:
         raise ValueError(
-            f"Planning takes every entry of the sample. Pass an exact simulator, and shots={source.shots}."
+            "Planning takes every entry of the sample. Pass an exact simulator, and "
+            f"shots={source.shots}."
         )
     n = as_count("The number of rows of X", len(rows), least=4)
     exact, n_qubits = source.block(rows, None, None), source.signature(rows[:1]).n_wires or 1

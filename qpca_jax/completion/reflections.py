@@ -5,18 +5,30 @@ reflections about those two sets do not stop at a local minimum, as descent does
 """
 
 from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
-from .states import StateModel, Window, gaussian, unit
+from .placing import place, settle
+from .states import (
+    StateModel,
+    Window,
+    gaussian,
+    is_rough,
+    misfit,
+    polish,
+    unit,
+)
 
 _STEP = 0.7
-_REFLECTIONS = 300
+_REFLECTIONS, _SEARCHES = 300, 10
+# The most rows to search, and the most that small dimensions need.
+SEARCHED_ROWS, _ENOUGH_ROWS = 256, 128
 # Below 1, the search is drawn to near misses too, which is all that noisy entries offer.
 _RELAXATION = 0.995
 
 
-def wander(model: StateModel, window: Window, rng: np.random.Generator) -> Iterator[StateModel]:
+def _wander(model: StateModel, window: Window, rng: np.random.Generator) -> Iterator[StateModel]:
     """Yield ever new candidates with the model's dimension, from a random start."""
     n, d = len(window.mask), model.dimension
     # A stuck model mistakes its own misfit for noise. True noise also lifts the lowest entry.
@@ -37,3 +49,32 @@ def wander(model: StateModel, window: Window, rng: np.random.Generator) -> Itera
             low_rank = states @ states.conj().T
             point += _STEP * (_RELAXATION * (low_rank - mirrored) + measured - point)
         yield StateModel(unit(states.astype(complex)), min(contrast, 1 - floor), floor)
+
+
+def _cores(window: Window, dimension: int) -> list[Window]:
+    """Return the leading rows that are densely measured, and as many as can be searched."""
+    sizes = np.arange(1, min(len(window.mask), max(_ENOUGH_ROWS, 8 * dimension), SEARCHED_ROWS) + 1)
+    degrees = 2 * np.tril(window.mask).sum(1).cumsum()[: len(sizes)] / sizes
+    dense = np.count_nonzero(degrees >= 0.7 * (sizes - 1))
+    counts = sorted(n for n in {dense, len(sizes)} if degrees[n - 1] > 3.5 * dimension)
+    return [window.part(np.arange(n)) for n in counts]
+
+
+def _search(model: StateModel, core: Window, rng: np.random.Generator) -> StateModel | None:
+    """Return a fit of the core that is not rough, if reflections find one in time."""
+    n_tries = max(2, min(_SEARCHES, 2 * SEARCHED_ROWS // len(core.mask)))
+    for candidate in islice(_wander(model, core, rng), n_tries):
+        candidate = polish(candidate, core, shrink=False)
+        if not is_rough(misfit(candidate, core), core.shots):
+            return settle(candidate, core, rng)
+    return None
+
+
+def unstuck(model: StateModel, window: Window, rng: np.random.Generator) -> StateModel:
+    """Search the leading rows for a far better fit, if they are too few for descent to find it."""
+    is_hard = window.mask.sum(1).mean() < 20 * model.dimension and not window.n_fixed
+    for core in _cores(window, model.dimension) if is_hard else []:
+        if is_rough(misfit(model, window), window.shots) and (found := _search(model, core, rng)):
+            found = settle(place(found, window, rng), window, rng)
+            model = min(model, found, key=lambda each: misfit(each, window))
+    return model

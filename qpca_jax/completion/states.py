@@ -4,16 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..runtime.arrays import abs2, spans
+from ..runtime.arrays import abs2
 from .descent import Loss, minimize
 
 # Below this misfit, the fit has reached the rounding of exact entries.
 EXACT = 1e-21
 _STEPS, _LEAST_GAIN = 60, 1e-4
 _PRIOR = 0.5
-_STARTS = 6
-_PROJECTIONS = 60
-_ROWS_AT_ONCE = 64
 
 
 class StateModel(NamedTuple):
@@ -49,6 +46,10 @@ class Window(NamedTuple):
     in_callback: bool = False
     known_misfit: float | None = None
 
+    def part(self, rows: np.ndarray, n_fixed: int = 0) -> "Window":
+        square = np.ix_(rows, rows)
+        return self._replace(values=self.values[square], mask=self.mask[square], n_fixed=n_fixed)
+
 
 def unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.linalg.norm(rows, axis=-1, keepdims=True).clip(1e-150)
@@ -58,7 +59,7 @@ def gaussian(rng: np.random.Generator, *shape: int) -> np.ndarray:
     return rng.normal(size=(*shape, 2)).view(complex)[..., 0]
 
 
-def _variance_shape(entries: np.ndarray, shots: int | None, softness: float = 0.0) -> np.ndarray:
+def variance_shape(entries: np.ndarray, shots: int | None, softness: float = 0.0) -> np.ndarray:
     """Return shots times the variance of each entry. Exact entries get a softer version."""
     least = 2 / shots if shots else 0.05
     return (entries * (1 - entries)).clip(0) + least + softness
@@ -67,7 +68,7 @@ def _variance_shape(entries: np.ndarray, shots: int | None, softness: float = 0.
 def row_misfits(model: StateModel, window: Window) -> np.ndarray:
     """Return each row's mean squared residual, scaled so that shot noise gives 1 / shots."""
     fitted = model.block(model.states, model.states)
-    squares = (fitted - window.values) ** 2 / _variance_shape(
+    squares = (fitted - window.values) ** 2 / variance_shape(
         (fitted + window.values) / 2, window.shots
     )
     return (squares * window.mask).sum(1) / window.mask.sum(1).clip(1)
@@ -75,6 +76,16 @@ def row_misfits(model: StateModel, window: Window) -> np.ndarray:
 
 def misfit(model: StateModel, window: Window) -> float:
     return float(row_misfits(model, window)[window.n_fixed :].mean())
+
+
+def is_explained(level: float, shots: int | None) -> bool:
+    """Tell whether a misfit is no more than the noise of the entries."""
+    return level <= (1 / shots if shots else 1e-14)
+
+
+def is_rough(level: float, shots: int | None) -> bool:
+    """Tell whether a misfit is that of a wrong minimum, or of far too few dimensions."""
+    return level > 1.3 / (shots or np.inf) + 5e-4
 
 
 def principal_axes(states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -99,7 +110,7 @@ def polish(
     count = max(1, window.mask.sum())
     excess = (residuals**2 - window.mask * (fitted * (1 - fitted)) / (window.shots or np.inf)).sum()
     softness = max(0, excess / count) ** 0.5
-    weights = window.mask / _variance_shape(fitted, window.shots, softness)
+    weights = window.mask / variance_shape(fitted, window.shots, softness)
     level = max((weights * residuals**2).sum() / count, 1 / (window.shots or np.inf), EXACT)
     level = max(level, window.known_misfit or 0)
     noise = noise and window.known_misfit is None
@@ -122,92 +133,3 @@ def polish(
     return StateModel(
         unit(real + 1j * imaginary) @ axes.conj().T, float(1 - gap - floor), float(floor)
     )
-
-
-def locate(
-    model: StateModel,
-    values: np.ndarray,
-    mask: np.ndarray,
-    shots: int | None,
-    rng: np.random.Generator,
-    current: np.ndarray | None = None,
-) -> np.ndarray:
-    """Find a state for each row of entries against the model's states: phase retrieval.
-
-    Several starts are drawn from the linear estimate of the row's density matrix and improved by
-    alternating projections. The best wins, unless the `current` state is better still.
-    """
-    found = []
-    for span in spans(len(values), _ROWS_AT_ONCE):
-        most = min(mask[span].sum(1).max(), 6 * model.dimension + 32)
-        chosen = np.argsort(~mask[span] + rng.random(mask.shape[1]) / 2, axis=1)[:, :most]
-        used, entries = (np.take_along_axis(a[span], chosen, 1) for a in (mask, values))
-        anchors = model.states[chosen] * used[..., None]
-        targets = ((entries - model.floor) / model.contrast).clip(0, 1) * used
-        starts = _project(anchors, targets, _starts(anchors, targets, shots, rng))
-        if current is not None:
-            starts = np.concatenate([current[span, None], starts], axis=1)
-        fitted = model.block(starts, model.states)
-        shape = _variance_shape((fitted + values[span, None]) / 2, shots)
-        losses = ((fitted - values[span, None]) ** 2 / shape * mask[span, None]).sum(2)
-        found.append(starts[np.arange(len(starts)), losses.argmin(1)])
-    return np.concatenate(found)
-
-
-def _starts(
-    anchors: np.ndarray, targets: np.ndarray, shots: int | None, rng: np.random.Generator
-) -> np.ndarray:
-    """Return likely states, with axes (row, start, amplitude)."""
-    bras = anchors.conj()
-    gram = abs2(bras @ anchors.swapaxes(1, 2))
-    ridge = (1e-3 + 0.5 / (shots or np.inf) ** 0.5) * np.eye(gram.shape[1])
-    mixture = np.linalg.solve(gram + ridge, targets[..., None])
-    weights, axes = np.linalg.eigh((anchors * mixture).swapaxes(1, 2) @ bras)
-    draws = gaussian(rng, len(anchors), _STARTS, anchors.shape[2]) * weights.clip(1e-9)[:, None]
-    draws[:, 0, :-1] = 0
-    return unit(draws @ axes.swapaxes(1, 2))
-
-
-def _project(anchors: np.ndarray, targets: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """Alternate between the measured amplitudes and the nearest state, with momentum."""
-    bras = anchors.conj().swapaxes(1, 2)
-    inverse = np.linalg.solve(bras @ anchors + 1e-2 * np.eye(anchors.shape[2]), bras)
-    inverse, amplitudes = inverse.conj().swapaxes(1, 2), np.sqrt(targets)[:, None]
-    previous = states
-    for _ in range(_PROJECTIONS):
-        overlaps = (states + 0.8 * (states - previous)) @ bras
-        overlaps *= amplitudes / (abs(overlaps) + 1e-30)
-        previous, states = states, unit(overlaps @ inverse)
-    # A row that is orthogonal to all its anchors projects to nothing.
-    return np.where(abs2(states).sum(2, keepdims=True) > 0.5, states, states.shape[2] ** -0.5)
-
-
-def restart_stuck(model: StateModel, window: Window, rng: np.random.Generator) -> StateModel:
-    """Locate afresh the rows that fit much worse than the rest, from the rows that fit well."""
-    misfits = row_misfits(model, window)
-    usual = np.quantile(misfits, 0.4) if window.known_misfit is None else window.known_misfit
-    limit = max(3 * usual, 2 / (window.shots or np.inf), 1e-9)
-    order = window.n_fixed + np.argsort(-misfits[window.n_fixed :])[:_ROWS_AT_ONCE]
-    if not (stuck := order[misfits[order] > limit]).size:
-        return model
-    mask = window.mask[stuck]
-    trusted = mask & (misfits <= np.maximum(limit, misfits[stuck, None] / 2))
-    mask = np.where(trusted.sum(1, keepdims=True) >= mask.sum(1, keepdims=True) / 3, trusted, mask)
-    states = model.states.copy()
-    states[stuck] = locate(model, window.values[stuck], mask, window.shots, rng, states[stuck])
-    return model._replace(states=states)
-
-
-def settle(model: StateModel, window: Window, rng: np.random.Generator, rounds: int) -> StateModel:
-    """Polish and restart in turn, until that no longer lowers the misfit."""
-    model = polish(model, window)
-    before = misfit(model, window)
-    for _ in range(rounds - 1):
-        if before <= EXACT:
-            break
-        model = polish(restart_stuck(model, window, rng), window)
-        after = misfit(model, window)
-        if after > 0.9 * before:
-            break
-        before = after
-    return model

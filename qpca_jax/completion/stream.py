@@ -127,7 +127,7 @@ class KernelStream:
 
     def __repr__(self) -> str:
         overlap, method = self._content.settings[:2]
-        return f"KernelStream({len(self)} rows, overlap={overlap}, method={method}, shots={self.shots})"
+        return f"KernelStream({len(self)} rows, {overlap=}, {method=}, shots={self.shots})"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         # Content is never changed in place, and a QNode may not be copyable.

@@ -46,8 +46,9 @@ class StreamReport:
     def __repr__(self) -> str:
         return (
             f"StreamReport({self.n_new} new of {self.n_rows} rows, overlap {self.overlap}, "
-            f"{self.n_evaluated:,} entries evaluated, {self.n_saved:,} saved, method={self.method}, "
-            f"error_estimate={self.error_estimate:.2g}, overlap_too_small={self.overlap_too_small})"
+            f"{self.n_evaluated:,} entries evaluated, {self.n_saved:,} saved, "
+            f"method={self.method}, error_estimate={self.error_estimate:.2g}, "
+            f"overlap_too_small={self.overlap_too_small})"
         )
 
 
