@@ -9,7 +9,7 @@ import numpy as np
 import qpca_jax as qj
 from benchmarks.data import data_file
 from benchmarks.workloads import workload
-from examples.turbine import load
+from examples.sensors import load
 
 N_OLD, N_ROWS = 450, 500
 # The fit was tuned on 2011.

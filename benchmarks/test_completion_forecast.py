@@ -5,7 +5,7 @@ import pytest
 
 import qpca_jax as qj
 from benchmarks.completion_cases import replayed, turbine_windows
-from examples.turbine import SHOTS, forecast, nystroem, sensor_kernel
+from examples.sensors import SHOTS, forecast, nystroem, sensor_kernel
 
 STREAMS = {
     "all measured": {},

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks.completion_cases import against_paper, turbine_windows
-from examples.turbine import sensor_kernel
+from examples.sensors import sensor_kernel
 
 
 @pytest.mark.parametrize("shots", [None, 1024])

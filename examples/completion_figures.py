@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
-from turbine import load, options, standardized
+from figures import save
+from sensors import load, standardized
+from turbine import options
 
 import qpca_jax as qj
 from qpca_jax.plots import error_curves
@@ -59,7 +61,7 @@ def extension(n_rows, overlap):
 def band_width(scale, _):
     """Fig. 4: error against band width, exact and with shots."""
     kernels = [uniform_kernel(qj.sim_circuit(i, 3, 2), scale.n_rows) for i in (6, 14)]
-    widths = [8, 24, 48, 64, 80, 112]
+    widths = [8, 32, 62, 64, 80, 112]
     errors = {
         f"{shots} shots" if shots else "exact": [
             [error(K, qj.band_mask(len(K), width), shots) for width in widths] for K in kernels
@@ -136,7 +138,7 @@ def rank_against_expressibility(scale, _):
 
 def sensors_against_uniform(scale, data):
     """Fig. 8: correlated sensor data against uniform data."""
-    X = standardized(load(data)[0][: scale.n_rows])
+    X = standardized(load(data)[0][: max(scale.n_rows, 300)])
     X = 2 * np.pi * (X - X.min(0)) / np.ptp(X, axis=0)
     figure, axes = plt.subplots(1, 2, figsize=(10, 4), layout="constrained", sharey=True)
     ratios = np.array([0.1, 0.25, 0.5, 0.75, 0.9])
@@ -170,7 +172,7 @@ def main():
     args = options(__doc__)
     for number, draw in FIGURES.items():
         figure = draw(QUICK if args.quick else FULL, args.data)
-        figure.savefig(args.out / f"completion_fig{number}.png", dpi=120)
+        save(figure, args.out, f"completion_fig{number}.png")
 
 
 if __name__ == "__main__":

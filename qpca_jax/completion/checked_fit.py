@@ -1,6 +1,6 @@
 """The state fit of a whole matrix, checked against the linear estimate on held-out entries."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,10 +39,10 @@ def _core_size(mask: np.ndarray, n_first: int) -> int:
     return len(mask) if 2 * size > len(mask) else max(min(n_first, WINDOW), size)
 
 
-def _problem(values: np.ndarray, mask: np.ndarray, *settings: object) -> Problem:
+def _problem(values: np.ndarray, mask: np.ndarray, *settings: Any) -> Problem:
     rows, columns = np.nonzero(np.tril(mask, -1))
     edges = Edges(rows, columns, values[rows, columns])
-    return Problem(lambda *span: edges.where(slice(*np.searchsorted(rows, span))), *settings)  # pyright: ignore
+    return Problem(lambda *span: edges.where(slice(*np.searchsorted(rows, span))), *settings)
 
 
 def checked_fit(
@@ -79,6 +79,6 @@ def checked_fit(
     model = fit.model._replace(states=fit.model.states[back])
     between = mask & ~np.eye(len(mask), dtype=bool)
     residuals = (model.block(model.states, model.states) - measured)[between]
-    noise = max(change, shot_variance(measured[mask], shots).mean())
-    wrong = max(0, np.mean(residuals**2) - noise) if between.any() else 0
+    noise = float(max(change, shot_variance(measured[mask], shots).mean()))
+    wrong = max(0, float(np.mean(residuals**2)) - noise) if between.any() else 0
     return CheckedFit(model, wrong + linear.wrong, noise / 2 + linear.wrong)

@@ -31,7 +31,7 @@ class Probes(NamedTuple):
     values: np.ndarray
     linear: np.ndarray
 
-    def where(self, keep: np.ndarray | slice) -> "Probes":
+    def where(self, keep: Any) -> "Probes":
         return Probes(*(array[keep] for array in self))
 
 

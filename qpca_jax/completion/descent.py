@@ -6,6 +6,7 @@ A complex vector is stored here as its real parts followed by its imaginary part
 from typing import Any, NamedTuple
 
 import jax
+import jax.core
 import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
@@ -76,8 +77,8 @@ def _with_optax(loss: Loss, steps: Tensor, tolerance: Tensor) -> Tensor:
         point = jnp.where(found <= value, point - size * direction, point)
         n_slow = jnp.where(found < value * (1 - tolerance), 0, n_slow + 1)
         n_slow = jnp.where(found <= value, n_slow, _PATIENCE)
-        direction, state = lbfgs.update(slope, state, point)
-        direction = jnp.where(count == 0, slope / 2, direction)
+        proposal, state = lbfgs.update(slope, state, point)
+        direction = jnp.where(count == 0, slope / 2, jnp.asarray(proposal))
         direction = jnp.where(jnp.vdot(direction, slope) > 0, direction, slope / 2)
         return count + 1, n_slow, point, found, slope, direction, state
 

@@ -29,18 +29,12 @@ def _widen(model: StateModel, window: Window, size: int, rng: np.random.Generato
     """Add dimensions along the directions in which the loss falls fastest."""
     states, extra = model.states, size - model.dimension
     overlaps = states @ states.conj().T
-    pulls = (
-        window.mask
-        * (window.values - model.block(states, states))
-        / np.sqrt(window.values.clip(0) + 0.05)
-    )
+    residuals = window.mask * (window.values - model.block(states, states))
+    pulls = residuals / np.sqrt(window.values.clip(0) + 0.05)
     gain = pulls * overlaps - np.diag((pulls * abs(overlaps) ** 2).sum(1))
     free = slice(window.n_fixed, None)
-    directions = np.linalg.eigh(gain[free, free])[1][:, -extra:]
-    directions = unit(
-        pad_to(directions, extra)
-        + 0.3 * gaussian(rng, len(directions), extra) / len(directions) ** 0.5
-    )
+    directions = pad_to(np.linalg.eigh(gain[free, free])[1][:, -extra:], extra)
+    directions = unit(directions + 0.3 * gaussian(rng, *directions.shape) / len(directions) ** 0.5)
     weight = min(0.5, 2 * (pulls**2).sum() ** 0.5 / max(1, window.mask.sum()) ** 0.5)
     wider = pad_to(states, size)
     wider[free, -extra:] = np.sqrt(weight) * directions
@@ -85,6 +79,7 @@ def review(
 
 
 def cold_fit(window: Window, most: int | None, rng: np.random.Generator) -> StateModel:
+    """Fit from a random start in two dimensions, and widen from there."""
     states = gaussian(rng, len(window.mask), 2) * [1, 0.5] + [1, 0]
     model = polish(StateModel(unit(states)), window, shrink=False, noise=False)
     return settle(review(model, window, most, rng), window, rng)

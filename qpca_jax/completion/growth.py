@@ -9,13 +9,7 @@ from ..runtime.arrays import pad_to, spans
 from .dimension import cold_fit, may_widen, review
 from .placing import place, settle
 from .reflections import SEARCHED_ROWS
-from .states import (
-    StateModel,
-    Window,
-    is_explained,
-    is_rough,
-    misfit,
-)
+from .states import StateModel, Window, is_explained, is_rough, misfit
 
 # The rows that are refitted at once, and that are added at once.
 WINDOW, _CHUNK = 512, 128
@@ -115,12 +109,9 @@ def grow(fit: Fit, problem: Problem, n_rows: int, n_core: int, rng: np.random.Ge
     while (n_placed := len(fit.model.states)) < n_rows:
         stop = n_placed + _CHUNK if n_placed else max(n_core, _CHUNK)
         # A few rows left over are not worth a round of their own.
-        fit = _grow(
-            fit,
-            problem,
-            n_rows if n_placed and n_rows < stop + _CHUNK // 2 else min(stop, n_rows),
-            rng,
-        )
+        if n_rows < stop + _CHUNK // 2 * bool(n_placed):
+            stop = n_rows
+        fit = _grow(fit, problem, stop, rng)
     return fit
 
 

@@ -7,7 +7,6 @@ then against themselves.
 from typing import NamedTuple
 
 import numpy as np
-import scipy.linalg
 
 from ..kernels.repair import nearest_psd, shot_variance
 
@@ -30,9 +29,11 @@ class Link(NamedTuple):
 def _negativity(block: np.ndarray) -> float:
     """Return how far the lowest eigenvalue is below zero, or 0 if that is only rounding."""
     rounding = JITTER + 8 * np.finfo(float).eps * np.linalg.norm(block) * len(block) ** 0.5
-    if scipy.linalg.lapack.dpotrf(block + rounding * np.eye(len(block)), overwrite_a=1)[1] == 0:
-        return 0.0
-    return max(0.0, -np.linalg.eigvalsh(block)[0])
+    try:
+        np.linalg.cholesky(block + rounding * np.eye(len(block)))
+    except np.linalg.LinAlgError:
+        return max(0.0, -float(np.linalg.eigvalsh(block)[0]))
+    return 0.0
 
 
 def regress(overlap: np.ndarray, sides: np.ndarray, cutoff: float) -> np.ndarray:

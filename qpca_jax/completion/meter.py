@@ -62,11 +62,11 @@ class Meter:
             if gaps.any():
                 groups.setdefault(gaps.tobytes(), []).append(row)
         for pattern, rows in groups.items():
-            gaps = np.frombuffer(pattern, bool)
+            gaps = np.flatnonzero(np.frombuffer(pattern, bool))
             block = self.source.block(
                 self.rows[rows], self.content.rows[columns[gaps]], self._key()
             )
-            out[np.ix_(rows, gaps)] = block
+            out[np.ix_(np.array(rows), gaps)] = block
             self.n_evaluated += block.size
             self.sent.update(columns[gaps].tolist())
             for row, values in zip(rows, block, strict=True):

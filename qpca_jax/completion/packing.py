@@ -101,7 +101,7 @@ def pack_params(params: Any, arrays: dict[str, np.ndarray]) -> Any:
         return ["array", name]
     if type(params) not in (list, tuple, dict):
         raise TypeError(f"{type(params).__name__} cannot be stored without pickle.")
-    items = params.items() if isinstance(params, dict) else params
+    items: Any = params.items() if isinstance(params, dict) else params
     return [type(params).__name__, [pack_params(item, arrays) for item in items]]
 
 

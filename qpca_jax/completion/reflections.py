@@ -10,15 +10,7 @@ from itertools import islice
 import numpy as np
 
 from .placing import place, settle
-from .states import (
-    StateModel,
-    Window,
-    gaussian,
-    is_rough,
-    misfit,
-    polish,
-    unit,
-)
+from .states import StateModel, Window, gaussian, is_rough, misfit, polish, unit
 
 _STEP = 0.7
 _REFLECTIONS, _SEARCHES = 300, 10

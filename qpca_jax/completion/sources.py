@@ -64,7 +64,8 @@ class CircuitSource:
         return self._call(kernel_entries, key, rows, pairs)
 
     def signature(self, rows: np.ndarray) -> Signature:
-        labels, values, wires = [], [np.zeros(0)], []
+        labels, wires = [], []
+        values: list[np.ndarray] = [np.zeros(0)]
         with jax.enable_x64():
             for row in rows:
                 tape = record(self.circuit, row, plain_params(self.params))
@@ -72,7 +73,7 @@ class CircuitSource:
                 index = {wire: place for place, wire in enumerate(wires)}
                 for label, value in (gate for op in tape.operations for gate in _gates(op, index)):
                     labels.append(label)
-                    values.append(np.ravel(0 if value is None else value))
+                    values.append(np.ravel(0.0 if value is None else value))
         digest = hashlib.sha256(repr(labels).encode()).hexdigest()
         return Signature(digest, np.concatenate(values), len(wires))
 

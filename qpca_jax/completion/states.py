@@ -119,7 +119,7 @@ def polish(
     curvature = 2 * (weights * (fidelities + 1e-3)) @ (abs2(states) + 1e-5) + 2 * prior + 1
     scales = np.vstack([np.tile(curvature**-0.5, 2), np.zeros(2 * model.dimension)])
     scales[: window.n_fixed] = 0
-    start = np.vstack([np.hstack([states.real, states.imag]), scales[-1]])
+    start = np.vstack([np.hstack([np.real(states), np.imag(states)]), scales[-1]])
     start[-1, :2] = 1 - model.contrast - model.floor, model.floor
     for place, slopes in enumerate((-fidelities, 1 - fidelities)):
         # A number that rests on its bound of zero is freed only if the loss pulls it inward.

@@ -87,8 +87,9 @@ def _rebuild(values: Tensor, vectors: Tensor) -> Tensor:
     return (matrix + matrix.T) / 2
 
 
-def _clip_slope(values: Tensor, vectors: Tensor, change: Tensor) -> Tensor:
+def _clip_slope(spectrum: tuple[Tensor, Tensor], change: Tensor) -> Tensor:
     """Differentiate `_clip` by divided differences, which stay finite when eigenvalues tie."""
+    values, vectors = spectrum
     kept, size = jnp.maximum(values, 0), abs(values)
     total = size[:, None] + size
     slopes = (kept[:, None] + kept) / jnp.where(total > 0, total, 1)
@@ -101,7 +102,7 @@ def _clip(matrix: Tensor) -> Tensor:
 
 
 _traced_clip = jax.custom_jvp(_clip)
-_traced_clip.defjvps(lambda change, _, matrix: _clip_slope(*jnp.linalg.eigh(matrix), change))
+_traced_clip.defjvps(lambda change, _, matrix: _clip_slope(jnp.linalg.eigh(matrix), change))
 
 
 def _with_diagonal(matrix: Tensor, diagonal: Tensor) -> Tensor:
@@ -147,7 +148,7 @@ def _dual_shift(matrix: np.ndarray, diagonal: np.ndarray, steps: int = 500) -> n
         # Written with the negative part, the value is small and keeps its digits.
         lost, gap = values.clip(max=0), matrix.diagonal() - diagonal
         value = shift @ (shift / 2 + gap) - lost @ lost / 2
-        return value, shift + gap - vectors**2 @ lost
+        return float(value), shift + gap - vectors**2 @ lost
 
     options = {"maxfun": steps, "ftol": 1e-15, "gtol": 1e-10 * diagonal.max(), "maxcor": 20}
     start = diagonal - matrix.diagonal()
@@ -170,7 +171,7 @@ def _correlation(matrix: Tensor, shift: Tensor) -> Tensor:
 def _correlation_jvp(primals: Any, tangents: Any) -> tuple[Tensor, Tensor]:
     """Move the shift along with the matrix, so that the diagonal stays at one."""
     (matrix, shift), change = primals, tangents[0]
-    slope = partial(_clip_slope, *jnp.linalg.eigh(matrix + jnp.diag(shift)))
+    slope = partial(_clip_slope, jnp.linalg.eigh(matrix + jnp.diag(shift)))
     undo = jax.lax.custom_linear_solve(
         lambda y: slope(jnp.diag(y)).diagonal(),
         slope(change).diagonal(),
