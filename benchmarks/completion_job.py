@@ -25,9 +25,9 @@ def slowest_update(w, shots):
     return max(once(extend, stream, 50)[0] for _ in range(11))
 
 
-def long_stream(n, batch):
+def long_stream(n, batch, w):
     """Return the peak gigabytes of a default stream, after checking a block that spans it."""
-    circuit, X, params = workload("reupload", 4, n, "lightning.qubit")
+    circuit, X, params = workload("reupload", w, n, "lightning.qubit")
     X, stream = 2 * np.pi * X, qj.KernelStream(circuit, params=params, overlap=64)
     for start in range(0, n, batch):
         stream.extend(X[start : start + batch])

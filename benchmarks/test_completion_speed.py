@@ -45,8 +45,9 @@ def test_an_update_against_chompack(table):
     assert theirs >= 100 * ours
 
 
-def test_memory(table):
-    seconds, peak = once(in_fresh_process, "completion_job", "long_stream", 100_000, 200)
-    task = "default stream of 100,000 rows, in batches of 200, overlap 64"
+@pytest.mark.parametrize("w", [2, 4])
+def test_memory(w, table):
+    seconds, peak = once(in_fresh_process, "completion_job", "long_stream", 100_000, 125, w)
+    task = f"default stream of 100,000 rows in batches of 125, {w} qubits, overlap 64"
     table.append({"task": task, "s": seconds, "peak GB": peak})
     assert peak < 2

@@ -115,8 +115,11 @@ def polish(
     level = max(level, window.known_misfit or 0)
     noise = noise and window.known_misfit is None
     weights /= level
-    prior = shrink * _PRIOR / (populations + 1e-3 * np.sqrt(level))
-    curvature = 2 * (weights * (fidelities + 1e-3)) @ (abs2(states) + 1e-5) + 2 * prior + 1
+    evidence = 2 * (weights * (fidelities + 1e-3)) @ (abs2(states) + 1e-5) + 1
+    # Fitted states are shrunken, so the prior adds back what each row leaves uncertain.
+    uncertainty = (2 / (evidence + 2 / (populations + 2 / evidence.mean(0)))).mean(0)
+    prior = shrink * _PRIOR / (populations + uncertainty + 1e-3 * np.sqrt(level))
+    curvature = evidence + 2 * prior
     scales = np.vstack([np.tile(curvature**-0.5, 2), np.zeros(2 * model.dimension)])
     scales[: window.n_fixed] = 0
     start = np.vstack([np.hstack([np.real(states), np.imag(states)]), scales[-1]])
