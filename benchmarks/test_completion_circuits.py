@@ -1,20 +1,26 @@
 """The circuits that 50 new rows on 450 take to reach an error of 0.1, at four qubits."""
 
+from bisect import bisect_left
+
 import numpy as np
 import pytest
 
 from benchmarks.completion_cases import replayed, uniform_kernel, update
 
-OVERLAPS = {"states": range(24, 450, 8), "maxdet": range(176, 450, 16)}
+OVERLAPS = {"states": range(24, 80, 8), "maxdet": range(200, 448, 8)}
 
 
 def circuits_needed(K, shots, seed, method):
-    """Return the cost of the first overlap that is enough. If none is, that of measuring all."""
-    for overlap in OVERLAPS[method]:
+    """Return the cost of the smallest overlap that is enough, or that of measuring everything."""
+    costs = [50 * 49 // 2 + 50 * 450]
+
+    def is_enough(overlap):
         error, report = update(K, replayed(K, 4, shots, seed, overlap=overlap, method=method))
-        if error <= 0.1:
-            return report.n_evaluated
-    return report.n_evaluated + report.n_saved
+        costs.extend([report.n_evaluated] * (error <= 0.1))
+        return error <= 0.1
+
+    bisect_left(OVERLAPS[method], True, key=is_enough)
+    return min(costs)
 
 
 @pytest.mark.parametrize("shots", [None, 1024])

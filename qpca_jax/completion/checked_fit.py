@@ -36,7 +36,9 @@ def _core_size(mask: np.ndarray, n_first: int) -> int:
     """Return how many leading rows it takes to be about as well linked as the whole pattern."""
     degrees = np.tril(mask, -1).sum(1).cumsum() / np.arange(1, len(mask) + 1)
     size = int((degrees >= 0.75 * degrees[-1]).argmax()) + 1
-    return len(mask) if 2 * size > len(mask) else max(min(n_first, WINDOW), size)
+    if size <= n_first:
+        return min(n_first, WINDOW)
+    return len(mask) if 2 * size > len(mask) else size
 
 
 def _problem(values: np.ndarray, mask: np.ndarray, *settings: Any) -> Problem:

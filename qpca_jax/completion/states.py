@@ -61,7 +61,7 @@ def gaussian(rng: np.random.Generator, *shape: int) -> np.ndarray:
 
 def variance_shape(entries: np.ndarray, shots: int | None, softness: float = 0.0) -> np.ndarray:
     """Return shots times the variance of each entry. Exact entries get a softer version."""
-    least = 2 / shots if shots else 0.05
+    least = 2 / shots if shots else 0.1 * entries.mean() + 0.003
     return (entries * (1 - entries)).clip(0) + least + softness
 
 
