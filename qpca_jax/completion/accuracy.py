@@ -47,9 +47,9 @@ def mean_square_error(residuals: np.ndarray, measured: np.ndarray, shots: int | 
     return float(max(total - noise, min(total, noise) * (2 / residuals.size) ** 0.5))
 
 
-def assess(wrong: float, completed: np.ndarray, mean: float, shots: int | None) -> Accuracy:
-    """Set a mean square error against a sample of completed entries and the measured mean."""
-    size, spread = np.mean(completed**2), np.mean((completed - mean) ** 2)
+def assess(wrong: float, completed: np.ndarray, shots: int | None) -> Accuracy:
+    """Set a mean square error against a sample of completed entries."""
+    size, spread = np.mean(completed**2), completed.var()
     noise = shot_variance(completed, shots).mean()
     # The truth is the estimate plus errors that are about orthogonal to it.
     return Accuracy(wrong, float(size + wrong), float(spread + wrong), float(noise))

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..kernels.repair import shot_variance
 from .accuracy import mean_square_error
-from .growth import WINDOW, Edges, Problem, empty_fit, grow, refit
+from .growth import WINDOW, Edges, Problem, damage, empty_fit, grow, refit
 from .maxdet import LinearEstimate
 from .patterns import Step
 from .states import StateModel
@@ -15,11 +15,11 @@ _HELD_OUT = 0.05
 
 
 class CheckedFit(NamedTuple):
-    """A fit, with the mean square errors that it and the linear estimate are expected to make."""
+    """A fit, and its mean square error on unknown entries. `cost` adds its harm to known ones."""
 
     model: StateModel
     wrong: float
-    linear_wrong: float
+    cost: float
 
 
 def _held_out(residuals: np.ndarray, steps: list[Step], rng: np.random.Generator) -> np.ndarray:
@@ -64,23 +64,20 @@ def checked_fit(
     training = (mask & ~held & ~held.T)[ordered]
     # Without a shot count, the repair shows how much noise there is.
     change = 2 * np.mean((linear.matrix - measured)[mask] ** 2)
-    settings = shots, max_dimension, in_callback
-    n_core = _core_size(training, len(steps[0].rows))
-    fit = grow(
-        empty_fit(), _problem(measured[ordered], training, *settings), len(mask), n_core, rng
+    noise = float(shot_variance(measured[mask], shots).mean() if shots else change)
+    partial, whole = (
+        _problem(measured[ordered], known, shots, max_dimension, in_callback)
+        for known in (training, mask[ordered])
     )
+    fit = grow(empty_fit(), partial, len(mask), _core_size(training, len(steps[0].rows)), rng)
+    wrong = linear.wrong
     if held.any():
         residuals = fit.model.pairs(*(back[ends] for ends in np.nonzero(held))) - measured[held]
         ours, theirs = (
             mean_square_error(r, measured[held], shots) for r in (residuals, linear.residuals[held])
         )
-        # Leaving a row out of the overlap can hurt an estimate that is exact with it.
+        # Unknown entries can lie farther from the overlap than held-out ones do.
         wrong = ours * max(1, linear.wrong / theirs) if theirs else ours
-        fit = refit(fit, _problem(measured[ordered], mask[ordered], *settings), rng)
-        return CheckedFit(fit.model._replace(states=fit.model.states[back]), wrong, linear.wrong)
-    model = fit.model._replace(states=fit.model.states[back])
-    between = mask & ~np.eye(len(mask), dtype=bool)
-    residuals = (model.block(model.states, model.states) - measured)[between]
-    noise = float(max(change, shot_variance(measured[mask], shots).mean()))
-    wrong = max(0, float(np.mean(residuals**2)) - noise) if between.any() else 0
-    return CheckedFit(model, wrong + linear.wrong, noise / 2 + linear.wrong)
+        fit = refit(fit, whole, rng)
+    cost = wrong + damage(fit.model, whole.edges(0, len(mask)), noise)
+    return CheckedFit(fit.model._replace(states=fit.model.states[back]), wrong, cost)

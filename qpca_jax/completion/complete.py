@@ -88,16 +88,13 @@ def _complete(
     linear = linear_estimate(measured, mask, steps, shots, is_chordal)
     matrix, wrong, dimension, contrast, fell_back = linear.matrix, linear.wrong, 0, 1.0, False
     if method == "states":
-        model, fit_wrong, rival = checked_fit(measured, mask, steps, linear, shots, **fitting)
-        fell_back = fit_wrong > max(rival, NEGLIGIBLE)
-        if fit_wrong <= rival:
+        model, fit_wrong, cost = checked_fit(measured, mask, steps, linear, shots, **fitting)
+        fell_back = cost > max(linear.wrong, NEGLIGIBLE)
+        if cost <= linear.wrong:
             matrix, wrong = model.block(model.states, model.states), fit_wrong
             matrix = np.where(np.eye(len(mask), dtype=bool), 1, (matrix + matrix.T) / 2)
             dimension, contrast = model.dimension, model.contrast
-    accuracy = Accuracy()
-    if not mask.all():
-        mean = measured[mask & ~np.eye(len(mask), dtype=bool)].mean()
-        accuracy = assess(wrong, matrix[~mask], mean, shots)
+    accuracy = Accuracy() if mask.all() else assess(wrong, matrix[~mask], shots)
     matrix = np.where(mask & (matrix == measured), given, matrix * scales)
     raw = np.where(mask, given, matrix)
     numbers = abs(matrix - raw).max(), accuracy.error, contrast, dimension

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from .accuracy import assess, mean_square_error
 from .content import Content
 from .growth import fit_outside
-from .landmarks import choose_overlap
+from .landmarks import choose_overlap, wider_overlap
 from .linear import noise_cutoff, regress
 from .meter import Meter
+from .update import count_probes, draw_probes
 
 _REHEARSED_ROWS = 32
 
@@ -40,15 +42,41 @@ def _prefers_states(content: Content, overlap: np.ndarray) -> bool:
     return bool(np.linalg.norm(errors[0]) < np.linalg.norm(errors[1]))
 
 
+def _completed(content: Content, meter: Meter, overlap: np.ndarray) -> np.ndarray:
+    sides, settings = meter.sides(overlap), content.settings
+    if _prefers_states(content, overlap):
+        return _by_states(content, overlap, sides)
+    if len(overlap) == len(content) and (settings.overlap is None or not settings.shots):
+        return sides
+    return _by_regression(content, overlap, sides)
+
+
+def _to_tolerance(content: Content, meter: Meter) -> np.ndarray:
+    """Widen the overlap until probes of the test rows meet the tolerance, or the budget ends."""
+    n, settings = len(meter.rows), content.settings
+    most = len(content)
+    if settings.budget is not None:
+        most = min(most, max(1, (settings.budget - count_probes(content, n, 1)) // n))
+    overlap = choose_overlap(content, min(content.auto_overlap, most))
+    pairs = draw_probes(content, n, overlap)
+    while True:
+        entries = _completed(content, meter, overlap)
+        rows, columns = (ends[~np.isin(pairs[1], overlap)] for ends in pairs)
+        if len(overlap) >= most:
+            return entries
+        if rows.size:
+            values = meter.pairs(rows, columns)
+            wrong = mean_square_error(entries[rows, columns] - values, values, settings.shots)
+            if assess(wrong, entries, settings.shots).relative_error <= settings.tolerance:
+                return entries
+        overlap = wider_overlap(content, overlap, most)
+
+
 def crossed(content: Content, meter: Meter) -> np.ndarray:
     """Return the entries of the meter's rows against all rows, from the next update's overlap."""
-    size = content.settings.overlap
-    overlap = choose_overlap(content, content.auto_overlap if size == "auto" else size)
     meter.own_diagonal()
-    entries = meter.sides(overlap)
-    is_as_measured = len(overlap) == len(content) and (size is None or not content.settings.shots)
-    if _prefers_states(content, overlap):
-        entries = _by_states(content, overlap, entries)
-    elif not is_as_measured:
-        entries = _by_regression(content, overlap, entries)
+    if (size := content.settings.overlap) == "auto":
+        entries = _to_tolerance(content, meter)
+    else:
+        entries = _completed(content, meter, choose_overlap(content, size))
     return entries * np.sqrt(np.outer(meter.diagonal, content.diagonal))

@@ -14,6 +14,7 @@ from .states import StateModel, Window, is_explained, is_rough, misfit
 
 # The rows that are refitted at once, and that are added at once.
 WINDOW, _CHUNK = 512, 128
+_SAMPLED_EDGES = 5000
 
 
 class Edges(NamedTuple):
@@ -142,6 +143,17 @@ def fit_outside(
 def explains(fit: Fit, shots: int | None) -> bool:
     """Tell whether noise alone accounts for what the fit leaves of the measured entries."""
     return is_explained(fit.misfit / 1.5, shots)
+
+
+def damage(model: StateModel, edges: Edges, noise: float) -> float:
+    """Return how much worse the fit's measured entries are than the raw ones, in mean square.
+
+    A rough fit can beat the linear estimate on unknown entries and still spoil the known ones.
+    """
+    sample = edges.where(slice(None, None, len(edges.rows) // _SAMPLED_EDGES + 1))
+    squares = (model.pairs(sample.rows, sample.columns) - sample.values) ** 2
+    # A residual holds the noise once, and the raw entry is wrong by as much again.
+    return max(0.0, float(squares.sum()) / max(1, len(squares)) - 2 * noise)
 
 
 def refit(fit: Fit, problem: Problem, rng: np.random.Generator) -> Fit:

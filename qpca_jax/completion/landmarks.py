@@ -44,3 +44,8 @@ def choose_overlap(content: Content, size: int | None) -> np.ndarray:
     ridge = 1 / (content.settings.shots or 1e9)
     bonus = np.where(is_landmark[pool], _INCUMBENCY, 1)
     return np.sort(pool[pivots(content.estimate(pool, pool), size, ridge, bonus)])
+
+
+def wider_overlap(content: Content, overlap: np.ndarray, most: int) -> np.ndarray:
+    """Return the next overlap for `"auto"` to try."""
+    return choose_overlap(content, min(int(1.4 * len(overlap)) + 1, most))

@@ -13,14 +13,12 @@ class LinearEstimate(NamedTuple):
     """A completed matrix and its mean square error on the unknown entries.
 
     `residuals` has the leave-one-out residual of each entry between a step and its overlap, in
-    the row of the step, and NaN elsewhere. `reach` takes their mean square to `wrong`.
+    the row of the step, and NaN elsewhere.
     """
 
     matrix: np.ndarray
     wrong: float
     residuals: np.ndarray
-    reach: float
-    is_noisy: bool
 
 
 def _chompack(matrix: np.ndarray, mask: np.ndarray, order: np.ndarray) -> np.ndarray:
@@ -60,11 +58,10 @@ def linear_estimate(
             _write(matrix, rows, old, link.weights @ matrix[np.ix_(overlap, old)])
         _write(matrix, rows, clique, link.strip)
         cutoffs.append(link.cutoff)
-    is_noisy = bool(abs(matrix - measured)[mask].any())
     if is_chordal and len(steps) > 1:
         matrix = _chompack(matrix, mask, order)
     residuals = np.full(mask.shape, np.nan)
-    wrong = near = 0.0
+    wrong = 0.0
     for (rows, overlap), start, cutoff in zip(steps, starts, cutoffs, strict=False):
         if (far := np.setdiff1d(order[:start], overlap)).size:
             between = np.ix_(rows, overlap)
@@ -75,9 +72,8 @@ def linear_estimate(
             )
             residuals[between], reach = leave_one_out(*blocks, cutoff, shots)
             share = 2 * len(rows) * len(far) / np.count_nonzero(~mask)
-            error = share * mean_square_error(residuals[between], measured[between], shots)
-            wrong, near = wrong + reach * error, near + error
-    return LinearEstimate(matrix, wrong, residuals, wrong / near if near else 1.0, is_noisy)
+            wrong += share * reach * mean_square_error(residuals[between], measured[between], shots)
+    return LinearEstimate(matrix, wrong, residuals)
 
 
 def _write(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, block: np.ndarray) -> None:

@@ -47,6 +47,8 @@ def _settings(
     if method is None:
         method = "maxdet" if overlap is None else "states"
     require_choice("method", method, ("states", "landmarks", "maxdet"))
+    if overlap == "auto" and n_probes == 0:
+        raise ValueError('overlap="auto" is steered by its probes, so n_probes cannot be 0.')
     if budget is not None and overlap != "auto":
         raise ValueError('budget limits what overlap="auto" spends. Pass that too, or no budget.')
     return Settings(

@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ..kernels.repair import shot_variance
 from .accuracy import NEGLIGIBLE, Accuracy, assess, mean_square_error
 from .chain import Block, carry_forward
 from .content import Content, Probes
-from .growth import WINDOW, Problem, explains, grow
-from .landmarks import choose_overlap
+from .growth import WINDOW, Problem, damage, explains, grow
+from .landmarks import choose_overlap, wider_overlap
 from .linear import Link, attach, leave_one_out
 from .meter import Meter
 
 _KEPT_PROBES = 256
 _SAMPLED_ROWS = 128
-_AUTO_GROWTH = 1.4
 
 
 @dataclass(frozen=True)
@@ -65,17 +65,18 @@ def _linked(old: Content, overlap: np.ndarray, strip: np.ndarray) -> tuple[Block
     return (*carry_forward(old.chain, nodes), Block(start, nodes, strip, link))
 
 
-def _n_probes(old: Content, n_new: int, n_overlap: int) -> int:
+def count_probes(old: Content, n_new: int, n_overlap: int) -> int:
     wanted = old.settings.n_probes
     if wanted is None:
-        wanted = 0 if old.settings.method == "maxdet" else min(max(8, 2 * n_new), 64)
+        is_the_paper = old.settings.method == "maxdet" and old.settings.overlap != "auto"
+        wanted = 0 if is_the_paper else min(max(8, 2 * n_new), 64)
     # The probes must leave most of the saving.
     return min(wanted, n_new * (len(old) - n_overlap) // 2)
 
 
-def _draw_probes(old: Content, n_new: int, overlap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def draw_probes(old: Content, n_new: int, overlap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return distinct unknown entries, spread evenly over the new rows and over the old ones."""
-    rng, count = old.rng(1), _n_probes(old, n_new, len(overlap))
+    rng, count = old.rng(1), count_probes(old, n_new, len(overlap))
     others = np.setdiff1d(np.arange(len(old)), overlap)
     rows = np.resize(rng.permutation(n_new), count)
     columns = others[
@@ -88,16 +89,19 @@ def _draw_probes(old: Content, n_new: int, overlap: np.ndarray) -> tuple[np.ndar
 def _refitted(content: Content, n_wires: int | None) -> Content:
     """Bring the states up to date, and use them if recent probes say that they are better."""
     probes, shots = content.probes, content.settings.shots
-    linear_wrong = np.sum((probes.linear - probes.values) ** 2)
+    linear_wrong = np.sum((probes.linear - probes.values) ** 2) / max(1, len(probes.rows))
     is_whole = content.settings.overlap is None or len(content.chain) == 1
     if shots is None and probes.rows.size and linear_wrong < NEGLIGIBLE**1.5:
         return replace(content, uses_states=False)
     problem = Problem(content.edges, shots, n_wires and 2**n_wires)
     n_core = min(len(content.chain[0].measured), WINDOW)
-    fit = grow(content.fit, problem, len(content.members), n_core, content.rng(2))
+    n_members = len(content.members)
+    fit = grow(content.fit, problem, n_members, n_core, content.rng(2))
     if probes.rows.size:
         fitted = fit.model.pairs(content.in_fit(probes.rows), content.in_fit(probes.columns))
-        is_better = np.sum((fitted - probes.values) ** 2) <= linear_wrong
+        recent = content.edges(max(0, n_members - WINDOW), n_members)
+        harm = damage(fit.model, recent, shot_variance(recent.values, shots).mean())
+        is_better = np.mean((fitted - probes.values) ** 2) + harm <= linear_wrong
     else:
         is_better = explains(fit, shots) and (shots is not None or not is_whole)
     return replace(content, fit=fit, uses_states=bool(is_better))
@@ -140,7 +144,7 @@ def _attempt(
             old.linear(overlap, overlap), sides, far, link.cutoff, shots
         )
         wrong = reach * mean_square_error(residuals, sides, shots)
-    return content, assess(wrong, completed, completed.mean(), shots), probes
+    return content, assess(wrong, completed, shots), probes
 
 
 def _largest_overlap(old: Content, n_new: int) -> int:
@@ -148,7 +152,7 @@ def _largest_overlap(old: Content, n_new: int) -> int:
     budget, fixed = old.settings.budget, n_new * (n_new - 1) // 2
     if budget is None or fixed + n_new * len(old) <= budget:
         return len(old)
-    fixed += _n_probes(old, n_new, 1)
+    fixed += count_probes(old, n_new, 1)
     if (least := fixed + n_new * bool(len(old))) > budget:
         raise ValueError(
             f"A batch of {n_new} rows takes at least {least:,} circuits, but the budget is "
@@ -163,13 +167,13 @@ def extended(old: Content, meter: Meter) -> tuple[Content, StreamReport]:
     is_auto = settings.overlap == "auto"
     most = _largest_overlap(old, n_new)
     overlap = choose_overlap(old, min(old.auto_overlap, most) if is_auto else settings.overlap)
-    own, pairs = meter.own_block(), _draw_probes(old, n_new, overlap)
+    own, pairs = meter.own_block(), draw_probes(old, n_new, overlap)
     while True:
         content, accuracy, probes = _attempt(old, meter, own, overlap, pairs)
         is_met = accuracy.relative_error <= settings.tolerance
         if not is_auto or is_met or len(overlap) >= most:
             break
-        overlap = choose_overlap(old, min(int(_AUTO_GROWTH * len(overlap)) + 1, most))
+        overlap = wider_overlap(old, overlap, most)
     if is_auto and len(old) >= old.auto_overlap:
         # An overlap that was ample is tried a little smaller next time.
         is_ample = accuracy.relative_error < settings.tolerance / 2

@@ -120,3 +120,17 @@ def test_a_key_repeats_the_noise_and_jobs_are_passed_on(rng):
     assert_array_equal(streams[0].matrix(), streams[1].matrix())
     assert not np.array_equal(streams[0].matrix(), streams[2].matrix())
     assert tracker.totals["batches"] == 9
+
+
+@pytest.mark.parametrize("method", ["states", "maxdet"])
+def test_auto_also_widens_the_overlap_of_cross(method):
+    K = haar(110, 8)
+    stream, _ = streamed(K, [100], overlap="auto", method=method, tolerance=0.01)
+    assert_allclose(stream.cross(np.arange(100, 110)), K[100:, :100], atol=0.01)
+
+
+def test_a_rough_fit_does_not_replace_measured_entries():
+    K = haar(70, 64)
+    stream, reports = streamed(K, [60, 10], overlap=4, n_qubits=1)
+    assert reports[-1].overlap_too_small
+    assert error(K, stream.matrix(), ~stream.mask()) < 1e-9
