@@ -1,20 +1,20 @@
 """Grow a state fit by rows and by dimensions, refitting only a window of recent rows."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..runtime.arrays import pad_to, spans
-from .states import StateModel, Window, gaussian, locate, misfit, polish, settle, unit
+from .dimension import cold_fit, may_widen, review
+from .placing import place, settle
+from .reflections import SEARCHED_ROWS
+from .states import StateModel, Window, is_explained, is_rough, misfit
 
-_WINDOW = 512
-_HELD_OUT = 0.03
-_ROUNDS = 8
-_CHUNK = 128
-# Misfits below which more dimensions must earn their cost, and above which a fit explains little.
-_FINE, _ROUGH = 1e-5, 3e-3
-LOG = []
+# The rows that are refitted at once, and that are added at once.
+WINDOW, _CHUNK = 512, 128
+_SAMPLED_EDGES = 5000
 
 
 class Edges(NamedTuple):
@@ -75,119 +75,42 @@ def _open_window(
     return members, window._replace(in_callback=problem.in_callback)
 
 
-def _place(model: StateModel, window: Window, rng: np.random.Generator) -> StateModel:
-    """Give the window's remaining rows a state each, as soon as they have enough anchors."""
-    while (n := len(model.states)) < len(window.mask):
-        anchors = window.mask[n:, :n].sum(1)
-        is_ready = anchors >= min(0.85 * anchors[0], 4 * model.dimension)
-        stop = n + (len(anchors) if is_ready.all() else int(is_ready.argmin()))
-        if anchors[0]:
-            found = locate(
-                model, window.values[n:stop, :n], window.mask[n:stop, :n], window.shots, rng
-            )
-        else:
-            found = unit(gaussian(rng, stop - n, model.dimension))
-        model = model._replace(states=np.vstack([model.states, found]))
-    return model
-
-
-def _widen(model: StateModel, window: Window, size: int, rng: np.random.Generator) -> StateModel:
-    """Add dimensions along the directions in which the loss falls fastest."""
-    states, extra = model.states, size - model.dimension
-    overlaps = states @ states.conj().T
-    pulls = (
-        window.mask
-        * (window.values - model.block(states, states))
-        / np.sqrt(window.values.clip(0) + 0.05)
-    )
-    gain = pulls * overlaps - np.diag((pulls * abs(overlaps) ** 2).sum(1))
-    free = slice(window.n_fixed, None)
-    directions = np.linalg.eigh(gain[free, free])[1][:, -extra:]
-    directions = unit(
-        pad_to(directions, extra)
-        + 0.3 * gaussian(rng, len(directions), extra) / len(directions) ** 0.5
-    )
-    weight = min(0.5, 2 * (pulls**2).sum() ** 0.5 / max(1, window.mask.sum()) ** 0.5)
-    wider = pad_to(states, size)
-    wider[free, -extra:] = np.sqrt(weight) * directions
-    return polish(StateModel(unit(wider)), window, shrink=False, noise=False)
-
-
-def _is_explained(level: float, shots: int | None) -> bool:
-    return level <= (1 / shots if shots else 1e-14)
-
-
-def _widest(window: Window, most: int | None) -> float:
-    """Return the largest dimension that the rows have enough entries to determine."""
-    degree = window.mask[window.n_fixed :].sum(1).mean()
-    return min(most or np.inf, degree / 2, max(32, degree / 6))
-
-
-def _review(
-    model: StateModel, window: Window, most: int | None, rng: np.random.Generator
-) -> StateModel:
-    """Double the dimension for as long as entries that are held out of the fit get better."""
-    draws = np.tril(rng.random(window.mask.shape))
-    held = window.mask & (draws + draws.T < max(_HELD_OUT, 16 / max(window.mask.sum(), 160)))
-    training = window._replace(mask=window.mask & ~held)
-    checking = window._replace(mask=held if held.any() else window.mask)
-    best = model = settle(model, training, rng, 2)
-    lowest = misfit(best, checking)
-    while 2 * model.dimension <= _widest(window, most):
-        is_fine = model.dimension >= 32 and lowest < _FINE
-        if is_fine or _is_explained(1.1 * misfit(model, training), window.shots):
-            break
-        model = settle(_widen(model, training, 2 * model.dimension, rng), training, rng, 2)
-        error = misfit(model, checking)
-        LOG.append(
-            (
-                model.dimension,
-                f"{misfit(model, training):.2e}",
-                f"{error:.2e}",
-                round(model.contrast, 3),
-            )
-        )
-        if error < (0.5 if lowest < _FINE and not window.shots else 0.97) * lowest:
-            best, lowest = model, error
-        elif lowest < _ROUGH + 2 / (window.shots or np.inf) or model.dimension > 2 * best.dimension:
-            # States that fill their space gain little from a step until the last one.
-            break
-    return best
-
-
-def _cold_start(window: Window, rng: np.random.Generator) -> StateModel:
-    states = gaussian(rng, len(window.mask), 2) * [1, 0.5] + [1, 0]
-    return polish(StateModel(unit(states)), window, shrink=False, noise=False)
-
-
 def _grow(fit: Fit, problem: Problem, stop: int, rng: np.random.Generator) -> Fit:
     """Return the fit of the first `stop` rows, started from the fit of fewer.
 
     Only the latest rows move. Earlier rows that they were measured against hold the frame still,
     so the work does not grow with the rows so far.
     """
-    n_placed, dimension = fit.model.states.shape
-    size = max(_WINDOW, 12 * dimension)
+    (n_placed, dimension), most = fit.model.states.shape, problem.max_dimension
+    size = max(WINDOW, 12 * dimension)
     start = 0 if stop <= size else min(n_placed, stop - size * 3 // 4)
     members, window = _open_window(problem, start, stop, size // 4)
     if n_placed:
         model = fit.model._replace(states=fit.model.states[members[members < n_placed]])
-        model = settle(_place(model, window, rng), window, rng, _ROUNDS)
+        model = settle(place(model, window, rng), window, rng)
     else:
-        model = _cold_start(window, rng)
+        model = cold_fit(window, most, rng)
     level = misfit(model, window)
-    is_due = stop >= 1.4 * fit.n_reviewed or level > 2 * fit.reviewed_misfit
-    if not n_placed or (is_due and not _is_explained(level, problem.shots)):
-        if not n_placed or 2 * model.dimension <= _widest(window, problem.max_dimension):
-            model = _review(model, window, problem.max_dimension, rng)
-            model = settle(model, window, rng, _ROUNDS)
+    is_due = stop >= 1.3 * fit.n_reviewed or level > 2 * fit.reviewed_misfit
+    if n_placed and is_due:
+        if stop <= SEARCHED_ROWS and is_rough(level, problem.shots):
+            # A fit that began on too few rows is not worth keeping.
+            model = cold_fit(window, most, rng)
+        elif may_widen(model, window, most):
+            model = settle(review(model, window, most, rng), window, rng)
         level = misfit(model, window)
+    if is_due:
         fit = fit._replace(n_reviewed=stop, reviewed_misfit=level)
-    LOG.append((stop, model.dimension, f"{level:.1e}"))
-    states = np.vstack(
-        [pad_to(fit.model.states[:start], model.dimension), model.states[window.n_fixed :]]
-    )
+    fixed = pad_to(fit.model.states[:start, : model.dimension], model.dimension)
+    states = np.vstack([fixed, model.states[window.n_fixed :]])
     return fit._replace(model=model._replace(states=states), misfit=level)
+
+
+@cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def grow(fit: Fit, problem: Problem, n_rows: int, n_core: int, rng: np.random.Generator) -> Fit:
@@ -195,12 +118,11 @@ def grow(fit: Fit, problem: Problem, n_rows: int, n_core: int, rng: np.random.Ge
     while (n_placed := len(fit.model.states)) < n_rows:
         stop = n_placed + _CHUNK if n_placed else max(n_core, _CHUNK)
         # A few rows left over are not worth a round of their own.
-        fit = _grow(
-            fit,
-            problem,
-            n_rows if n_placed and n_rows < stop + _CHUNK // 2 else min(stop, n_rows),
-            rng,
-        )
+        if n_rows < stop + _CHUNK // 2 * bool(n_placed):
+            stop = n_rows
+        # The products are small, and waiting BLAS threads would take the cores from XLA.
+        with _thread_pools().limit(limits=1, user_api="blas"):
+            fit = _grow(fit, problem, stop, rng)
     return fit
 
 
@@ -214,19 +136,28 @@ def fit_outside(
         entries[len(anchors) :, : len(anchors)] = values[span]
         window = _window(np.fmax(entries, entries.T), len(anchors), shots)
         window = window._replace(known_misfit=fit.misfit)
-        found.append(
-            settle(_place(known, window, rng), window, rng, _ROUNDS).states[len(anchors) :]
-        )
+        found.append(settle(place(known, window, rng), window, rng).states[len(anchors) :])
     return np.vstack(found)
 
 
 def explains(fit: Fit, shots: int | None) -> bool:
     """Tell whether noise alone accounts for what the fit leaves of the measured entries."""
-    return _is_explained(fit.misfit / 1.5, shots)
+    return is_explained(fit.misfit / 1.5, shots)
+
+
+def damage(model: StateModel, edges: Edges, noise: float) -> float:
+    """Return how much worse the fit's measured entries are than the raw ones, in mean square.
+
+    A rough fit can beat the linear estimate on unknown entries and still spoil the known ones.
+    """
+    sample = edges.where(slice(None, None, len(edges.rows) // _SAMPLED_EDGES + 1))
+    squares = (model.pairs(sample.rows, sample.columns) - sample.values) ** 2
+    # A residual holds the noise once, and the raw entry is wrong by as much again.
+    return max(0.0, float(squares.sum()) / max(1, len(squares)) - 2 * noise)
 
 
 def refit(fit: Fit, problem: Problem, rng: np.random.Generator) -> Fit:
     """Let all rows settle at once, as after entries were added."""
     window = _open_window(problem, 0, len(fit.model.states), 0)[1]
-    model = settle(fit.model, window, rng, _ROUNDS)
+    model = settle(fit.model, window, rng)
     return fit._replace(model=model, misfit=misfit(model, window))
