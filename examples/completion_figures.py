@@ -13,11 +13,11 @@ from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
-from figures import save
 from sensors import load, standardized
 from turbine import options
 
 import qpca_jax as qj
+from figures import save
 from qpca_jax.plots import error_curves
 
 

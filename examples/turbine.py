@@ -15,10 +15,10 @@ from pathlib import Path
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
-from figures import parser, save
 from sensors import SHOTS, forecast, load, nystroem, sensor_kernel
 
 import qpca_jax as qj
+from figures import parser, save
 from qpca_jax.plots import error_curves, kernel_heatmap
 
 

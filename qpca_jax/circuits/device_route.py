@@ -16,6 +16,7 @@ from ..runtime.arrays import Tensor, float_dtype, is_traced, spans
 from ..runtime.checks import INPUT_TOLERANCE, require
 from ..runtime.host import fill_on_host, localize, with_derivative_of
 from .batches import Batch
+from .queuing import unrecorded
 from .tapes import record, wire_order
 from .tracing import trace_row
 
@@ -118,7 +119,7 @@ class DeviceBatch(Batch):
     def fill(self, out: np.ndarray) -> None:
         for span in spans(len(self), _TAPES_AT_ONCE):
             tapes = [self._tape(x) for x in self.rows[span]]
-            with jax.ensure_compile_time_eval():
+            with jax.ensure_compile_time_eval(), unrecorded():
                 results = qp.execute(tapes, self.circuit.device, diff_method=None)
             out[span] = np.reshape(results, out[span].shape)
         self._checked(out)
@@ -136,6 +137,7 @@ class DeviceBatch(Batch):
             # Lightning and its kin cannot differentiate a state, but an exact one is the same.
             device = qp.device("default.qubit", wires=self.wires)
 
+        @unrecorded()
         def run(x: Tensor) -> Tensor:
             (state,) = qp.execute([self._tape(x)], device, "backprop", interface="jax")
             return jnp.reshape(state, self.like.shape[1:]).astype(self.like.dtype)

@@ -11,6 +11,7 @@ from pennylane.ops.op_math import Adjoint, Controlled
 
 from ..runtime.arrays import Tensor, inexact, squared_norms
 from .gates import GLOBAL_PHASE, Gate, GateType, fixed_type, rotation_type
+from .queuing import unrecorded
 
 # Each has a generator with eigenvalues 0 and +-f, which `rotation_type` relies on.
 _ROTATIONS = frozenset(
@@ -66,7 +67,7 @@ def lower(operations: Iterable[Operator], index: Mapping[Any, int]) -> list[Lowe
     """Lower a circuit whose wire labels have the given positions."""
     gates: list[Lowered] = []
     used: set[int] = set()
-    with qp.QueuingManager.stop_recording():
+    with unrecorded():
         for op in operations:
             for gate in _lower(op, index, used):
                 gates.append(gate)

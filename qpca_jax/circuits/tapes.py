@@ -12,6 +12,7 @@ from pennylane.tape import QuantumScript, make_qscript
 from pennylane.wires import Wires
 
 from ..runtime.checks import refuse_autograd
+from .queuing import unrecorded
 
 _ONE_ROW_FORM = """
     @qp.qnode(device)
@@ -71,6 +72,7 @@ def wire_order(device: Any, tape: QuantumScript) -> Wires:
     return device.wires
 
 
+@unrecorded()
 def record(circuit: qp.QNode, x: Any, params: Any) -> QuantumScript:
     """Return the tape for one row, after the user's transforms, measuring the whole state."""
     arguments = (x,) if params is None else (x, params)
@@ -85,8 +87,7 @@ def record(circuit: qp.QNode, x: Any, params: Any) -> QuantumScript:
     _refuse_ambiguous(tape, wires)
     # Naming the wires shows whether a transform moves them.
     tape = tape.copy(measurements=[StateMP(wires=wires)])
-    with qp.QueuingManager.stop_recording():
-        tapes, _ = circuit.compile_pipeline((tape,))
+    tapes, _ = circuit.compile_pipeline((tape,))
     if len(tapes) != 1:
         raise ValueError(
             f"A transform turns the circuit into {len(tapes)} circuits, so a row has no single "

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import pennylane as qp
 
+from ..circuits.queuing import unrecorded
 from ..circuits.sampling.basic_gates import ROTATIONS, inverse, turned
 from ..circuits.sampling.copies import swap_parity, swap_test
 from ..circuits.sampling.experiments import Experiment, Gates, Readout, Run, measure
@@ -132,7 +133,8 @@ def measured_kernel(circuits: Recorded, n: int, **options: Any) -> Tensor:
 def measured_bloch_vectors(circuits: Recorded, *, jobs: Any, key: Any) -> Tensor:
     """Estimate <X>, <Y> and <Z> of every wire, with three circuits per distinct state."""
     wires = range(circuits.n_wires)
-    rotations = ([qp.H(w) for w in wires], [qp.RX(np.pi / 2, w) for w in wires], [])
+    with unrecorded():
+        rotations = ([qp.H(w) for w in wires], [qp.RX(np.pi / 2, w) for w in wires], [])
     readouts = [
         Readout((0,), len(wires), lambda gates, turn=turn: gates + turn, lambda s: 1.0 - 2.0 * s)
         for turn in rotations

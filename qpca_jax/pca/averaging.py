@@ -12,6 +12,7 @@ from pennylane import measurements as m
 from pennylane.ops import MidMeasure
 from pennylane.tape import QuantumScript
 
+from ..circuits.queuing import unrecorded
 from ..runtime.checks import as_generator
 from ..runtime.host import is_staging, localize
 from .ensemble import Ensemble, require_ensemble
@@ -118,7 +119,7 @@ def ensemble_average(
         # On a device without wires, the identities give every tape the same wire order.
         return [*operations[:loads], *map(qp.Identity, registers[copy]), *chain(*later)]
 
-    with qp.QueuingManager.stop_recording():
+    with unrecorded():
         tapes = [
             QuantumScript([*chain(*starmap(prepare, enumerate(rows))), *tape.operations], flat, n)
             for rows, n in zip(draws.tolist(), shots, strict=True)

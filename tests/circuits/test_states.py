@@ -1,6 +1,7 @@
 """Every kind of ordinary QNode gives the states that PennyLane gives."""
 
 import math
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -241,11 +242,15 @@ def test_an_eager_call_compiles_nothing(device, rng, caplog):
 
 
 def test_threads_share_nothing(rng):
-    circuit, params = qnode(reupload, wires=8), rng.normal(size=(2, 2, 8))
-    batches = rng.normal(size=(8, 40, 8))
-    expected = [qj.states(circuit, rows, params=params) for rows in batches]
-    with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(lambda rows: qj.states(circuit, rows, params=params), batches))
+    circuit, batches = qnode(templates, wires=9), rng.normal(size=(24, 40, 4))
+    expected = [qj.states(circuit, rows) for rows in batches]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            found = list(pool.map(lambda rows: qj.states(circuit, rows), batches))
+    finally:
+        sys.setswitchinterval(interval)
     assert_allclose(found, expected, atol=1e-14)
 
 

@@ -1,6 +1,5 @@
 """Run measured circuits on a user's device."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -23,8 +22,6 @@ from . import qiskit_jobs
 from .identity import describe, digest
 
 _SIMULATORS = (DefaultQubit, DefaultMixed, LightningQubit, JaxDevice)
-# A device holds one state and one generator, so two threads must not run it at once.
-_LOCK = threading.RLock()
 _GENERATORS: WeakKeyDictionary[Any, np.random.Generator] = WeakKeyDictionary()
 
 
@@ -131,13 +128,16 @@ class Backend:
             if simulator.wires is not None and len(widest) > len(simulator.wires):
                 changes["_wires"] = widest
         widening = {name: value for name, value in changes.items() if name == "_wires"}
-        with _LOCK, _replaced(simulator, **changes), _replaced(self.device, **widening):
+        with _replaced(simulator, **changes), _replaced(self.device, **widening):
             yield
 
     def sample(
         self, tapes: Sequence[QuantumScript], rng: np.random.Generator | None
     ) -> list[np.ndarray]:
-        """Run one job, and return each tape's samples with axes (shot, wire)."""
+        """Run one job, and return each tape's samples with axes (shot, wire).
+
+        The caller holds PennyLane's recorder, so no other thread runs the device meanwhile.
+        """
         with self._fitted(tapes, rng):
             if qiskit_jobs.is_qiskit(self.device):
                 results = qiskit_jobs.sample(self.device, tapes)

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import pennylane as qp
 from pennylane.operation import Operator
 
 from ...runtime.arrays import Tensor, float_dtype, is_traced
 from ...runtime.checks import as_key
 from ...runtime.host import call_on_host, is_staging, to_jax
 from ..preparations import Preparations
+from ..queuing import unrecorded
 from .basic_gates import ROTATIONS, basic_gates, turned
 from .devices import Backend
 from .jobs import Jobs, Task
@@ -65,7 +65,7 @@ class Experiment(NamedTuple):
             finite = all(np.isfinite(value).all() for op in operations for value in op.data)
             if not finite:
                 raise ValueError(
-                    f"Row {row} gives a NaN or infinite angle, or a state that is not a unit vector."
+                    f"Row {row} gives a non-finite angle, or a state that is not a unit vector."
                 )
             return list(basic_gates(operations))
 
@@ -74,7 +74,7 @@ class Experiment(NamedTuple):
                 first = zip(run.readout.sources, run.rows[0].tolist(), strict=True)
                 yield from expand(run, [gates(*place) for place in first])
 
-        with qp.QueuingManager.stop_recording():
+        with unrecorded():
             self.jobs.run(self.backend, tasks, seed)
 
     def averages(self, inputs: Any) -> np.ndarray:

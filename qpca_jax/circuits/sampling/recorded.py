@@ -14,6 +14,7 @@ from pennylane.tape import QuantumScript
 from ...runtime.arrays import Tensor, inexact, is_traced
 from ..operands import evaluate, gather
 from ..preparations import Preparations
+from ..queuing import unrecorded
 from ..tapes import plain_params, record, require_circuit, wire_order
 from ..tracing import Untraceable, trace_row
 from .basic_gates import basic_gates
@@ -110,7 +111,7 @@ def record_rows(circuit: qp.QNode, rows: Tensor, params: Any) -> Recorded:
     def collect(tapes: list[Any]) -> list[Any]:
         found: list[Any] = []
         labels[:] = _labels(circuit, tapes)
-        with qp.QueuingManager.stop_recording():
+        with unrecorded():
             templates[:] = [
                 _template(list(basic_gates(t.operations)), labels, found) for t in tapes
             ]

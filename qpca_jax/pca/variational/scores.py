@@ -8,6 +8,7 @@ import numpy as np
 import pennylane as qp
 from jaxtyping import Array, Float, Inexact
 
+from ...circuits.queuing import unrecorded
 from ...circuits.sampling.experiments import Experiment, Readout, Run, measure
 from ...circuits.sampling.jobs import as_jobs
 from ...circuits.sampling.recorded import Recorded
@@ -58,7 +59,7 @@ def measure_scores(
     def is_first(samples: np.ndarray) -> np.ndarray:
         return np.repeat((samples == first).all(1, keepdims=True), 2, axis=1)
 
-    with qp.QueuingManager.stop_recording():
+    with unrecorded():
         readouts = [Readout((STATE, ANSATZ), n_qubits, lambda state, turn: state + turn, is_first)]
         readouts += [
             _interference(first, other, part) for other in others for part in (False, True)
