@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
-from sensors import load, standardized
 from turbine import options
 
 import qpca_jax as qj
-from figures import save
 from qpca_jax.plots import error_curves
+
+from figures import save
+from sensors import load, standardized
 
 
 class Scale(NamedTuple):

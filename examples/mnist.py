@@ -7,8 +7,9 @@ import jax
 import matplotlib.pyplot as plt
 import numpy as np
 
-import figures
 import qpca_jax as qj
+
+import figures
 
 jax.config.update("jax_enable_x64", True)
 parser = figures.parser(__doc__)

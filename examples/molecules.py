@@ -3,7 +3,6 @@
 It needs the `chem` extra.
 """
 
-import figures
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
@@ -11,6 +10,8 @@ import pennylane as qp
 import scipy.optimize
 
 import qpca_jax as qj
+
+import figures
 
 jax.config.update("jax_enable_x64", True)
 parser = figures.parser(__doc__)

@@ -8,8 +8,9 @@ import pennylane as qp
 from sklearn.datasets import load_iris
 from sklearn.preprocessing import scale
 
-import figures
 import qpca_jax as qj
+
+import figures
 
 args = figures.parser(__doc__).parse_args()
 X = scale(load_iris().data)

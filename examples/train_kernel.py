@@ -1,6 +1,5 @@
 """Train a quantum kernel on the breast cancer data, in a plain optax loop."""
 
-import figures
 import jax
 import numpy as np
 import optax
@@ -11,6 +10,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import qpca_jax as qj
+
+import figures
 
 args = figures.parser(__doc__).parse_args()
 X, y = load_breast_cancer(return_X_y=True)

@@ -15,11 +15,12 @@ from pathlib import Path
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
-from sensors import SHOTS, forecast, load, nystroem, sensor_kernel
 
 import qpca_jax as qj
-from figures import parser, save
 from qpca_jax.plots import error_curves, kernel_heatmap
+
+from figures import parser, save
+from sensors import SHOTS, forecast, load, nystroem, sensor_kernel
 
 
 def options(description):

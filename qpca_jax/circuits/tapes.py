@@ -11,6 +11,7 @@ from pennylane.ops import MidMeasure
 from pennylane.tape import QuantumScript, make_qscript
 from pennylane.wires import Wires
 
+from ..runtime.arrays import is_traced
 from ..runtime.checks import refuse_autograd
 from .queuing import unrecorded
 
@@ -57,6 +58,14 @@ def plain_params(params: Any) -> Any:
     def convert(leaf: Any) -> Any:
         return np.asarray(leaf) if isinstance(leaf, np.ndarray | list) else leaf
 
+    # A pending result may come from a callback that needs the recorder, which `record` will hold.
+    jax.block_until_ready(
+        [
+            leaf
+            for leaf in jax.tree.leaves(params)
+            if isinstance(leaf, jax.Array) and not is_traced(leaf)
+        ]
+    )
     return jax.tree.map(convert, params, is_leaf=is_number_list)
 
 
