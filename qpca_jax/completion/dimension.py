@@ -72,7 +72,7 @@ def review(
         if gain > (0.98 if window.shots else needed):
             best, lowest = model, lowest / gain
         # A rough fit goes on, since states that fill their space gain little until the last step.
-        is_hopeful = is_rough(lowest, window.shots) and model.dimension <= 4 * best.dimension
+        is_hopeful = is_rough(lowest, window.shots) and model.dimension <= max(16, best.dimension)
         if gain <= needed and not is_hopeful:
             break
     return best

@@ -12,17 +12,19 @@ import numpy as np
 from .placing import place, settle
 from .states import StateModel, Window, gaussian, is_rough, misfit, polish, unit
 
-_STEP = 0.7
 _REFLECTIONS, _SEARCHES = 300, 10
-# The most rows to search, and the most that small dimensions need.
+# The most rows of a quick search, and the most that small dimensions need.
 SEARCHED_ROWS, _ENOUGH_ROWS = 256, 128
-# Below 1, the search is drawn to near misses too, which is all that noisy entries offer.
-_RELAXATION = 0.995
+# A step, and a relaxation that acts as a temperature. A large core has more pull towards the
+# answer, and finds it only when cooled to just where the search begins to freeze.
+_SMALL, _LARGE = (0.7, 0.995), (1.0, 0.925)
+_MOST_ROWS = 512
 
 
 def _wander(model: StateModel, window: Window, rng: np.random.Generator) -> Iterator[StateModel]:
     """Yield ever new candidates with the model's dimension, from a random start."""
     n, d = len(window.mask), model.dimension
+    step, relaxation = _LARGE if n > SEARCHED_ROWS else _SMALL
     # A stuck model mistakes its own misfit for noise. True noise also lifts the lowest entry.
     floor = float(np.clip(window.values[window.mask].min(), 0, model.floor))
     contrast = max(1 - floor * d, model.contrast)
@@ -39,7 +41,7 @@ def _wander(model: StateModel, window: Window, rng: np.random.Generator) -> Iter
             values, vectors = np.linalg.eigh(basis.conj().T @ mirrored @ basis)
             states = basis @ vectors * np.sqrt(values.clip(1e-6))
             low_rank = states @ states.conj().T
-            point += _STEP * (_RELAXATION * (low_rank - mirrored) + measured - point)
+            point += step * (relaxation * (low_rank - mirrored) + measured - point)
         yield StateModel(unit(states.astype(complex)), min(contrast, 1 - floor), floor)
 
 
@@ -49,12 +51,17 @@ def _cores(window: Window, dimension: int) -> list[Window]:
     degrees = 2 * np.tril(window.mask).sum(1).cumsum()[: len(sizes)] / sizes
     dense = np.count_nonzero(degrees >= 0.7 * (sizes - 1))
     counts = sorted(n for n in {dense, len(sizes)} if degrees[n - 1] > 3.5 * dimension)
+    # From 32 dimensions on, random states show themselves only in a larger block.
+    n = min(len(window.mask), _MOST_ROWS)
+    if dimension >= 32 and window.mask[:n, :n].sum(1).mean() > 12 * dimension:
+        counts.append(n)
     return [window.part(np.arange(n)) for n in counts]
 
 
 def _search(model: StateModel, core: Window, rng: np.random.Generator) -> StateModel | None:
     """Return a fit of the core that is not rough, if reflections find one in time."""
     n_tries = max(2, min(_SEARCHES, 2 * SEARCHED_ROWS // len(core.mask)))
+    n_tries = _SEARCHES if len(core.mask) > SEARCHED_ROWS else n_tries
     for candidate in islice(_wander(model, core, rng), n_tries):
         candidate = polish(candidate, core, shrink=False)
         if not is_rough(misfit(candidate, core), core.shots):
