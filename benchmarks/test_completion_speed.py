@@ -47,7 +47,7 @@ def test_an_update_against_chompack(table):
 
 @pytest.mark.parametrize("w", [2, 4])
 def test_memory(w, table):
-    seconds, peak = once(in_fresh_process, "completion_job", "long_stream", 100_000, 125, w)
-    task = f"default stream of 100,000 rows in batches of 125, {w} qubits, overlap 64"
+    seconds, peak = once(in_fresh_process, "completion_job", "long_stream", 100_000, 400, w)
+    task = f"default stream of 100,000 rows in batches of 400, {w} qubits, overlap 64"
     table.append({"task": task, "s": seconds, "peak GB": peak})
     assert peak < 2
