@@ -8,8 +8,7 @@ import pennylane as qp
 from ..circuits.routes import states
 from ..circuits.sim_templates import SimCircuit
 from ..runtime.arrays import abs2, spans
-from ..runtime.checks import as_count, as_rows
-from .repair import seeded
+from ..runtime.checks import as_count, as_generator, as_rows
 
 _PAIRS_AT_ONCE = 2500
 
@@ -35,7 +34,7 @@ def expressibility(
     """
     if isinstance(circuit, SimCircuit):
         circuit, n_features = circuit.qnode(), circuit.n_params
-    rng, n_pairs = seeded(key), as_count("n_pairs", n_pairs)
+    rng, n_pairs = as_generator(key), as_count("n_pairs", n_pairs)
     if X is not None:
         rows = np.asarray(as_rows("X", X))
         first = rng.integers(as_count("The number of rows of X", len(rows), least=2), size=n_pairs)

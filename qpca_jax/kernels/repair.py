@@ -14,7 +14,7 @@ from ..runtime.checks import (
     INPUT_TOLERANCE,
     as_array,
     as_count,
-    as_key,
+    as_generator,
     require,
     require_choice,
     require_finite,
@@ -49,11 +49,6 @@ def shot_variance(frequencies: Tensor, shots: int | None) -> Tensor:
     return (frequencies * (1 - frequencies)).clip(0) * (1 / shots if shots else 0)
 
 
-def seeded(key: Any) -> np.random.Generator:
-    """Return a NumPy generator for a concrete key or seed, or a fresh one for None."""
-    return np.random.default_rng(None if key is None else jax.random.key_data(as_key(key)).tolist())
-
-
 def add_shot_noise(K: Any, shots: int, *, key: Any) -> Float[Array, "n n"]:
     """Return an exact Gram matrix as a device would measure it, with `shots` for each entry.
 
@@ -73,7 +68,7 @@ def add_shot_noise(K: Any, shots: int, *, key: Any) -> Float[Array, "n n"]:
 
     like = jax.ShapeDtypeStruct(matrix.shape, float_dtype())
     return to_jax(
-        call_on_host(draw, like, without_gradient(matrix), jax.random.bits(as_key(key), (4,)))
+        call_on_host(draw, like, without_gradient(matrix), jax.random.bits(as_generator(key), (4,)))
     )
 
 

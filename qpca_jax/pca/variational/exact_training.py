@@ -75,7 +75,7 @@ class Trainer:
 
     def __init__(self, layer: VariationalDiagonalizer, operator: Operator, device: Any) -> None:
         self._operator, self._ensemble, self._device = operator, Ensemble(operator), device
-        self._layer = ravel_pytree(layer)[1]
+        self._layer: Any = ravel_pytree(layer)[1]
         self._stages = [0.0, 1.0] if layer.is_partial else [1.0]
         if layer.variant == "adaptive":
             self._stages = [0.0, 0.5, 1.0]
