@@ -14,7 +14,7 @@ from ..runtime.checks import (
     INPUT_TOLERANCE,
     as_array,
     as_count,
-    as_generator,
+    as_key,
     require,
     require_choice,
     require_finite,
@@ -68,7 +68,7 @@ def add_shot_noise(K: Any, shots: int, *, key: Any) -> Float[Array, "n n"]:
 
     like = jax.ShapeDtypeStruct(matrix.shape, float_dtype())
     return to_jax(
-        call_on_host(draw, like, without_gradient(matrix), jax.random.bits(as_generator(key), (4,)))
+        call_on_host(draw, like, without_gradient(matrix), jax.random.bits(as_key(key), (4,)))
     )
 
 
