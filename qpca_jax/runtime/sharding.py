@@ -1,6 +1,6 @@
 """Keep per-row work on the device that holds the row."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -15,18 +15,22 @@ _Result = TypeVar("_Result")
 
 
 def _sharding(leaf: Any) -> NamedSharding | None:
-    """Return a leaf's sharding if it is spread over several devices."""
+    """Return a leaf's sharding if it is on a mesh."""
     if not isinstance(leaf, jax.Array):
         return None
     sharding = jax.typeof(leaf).sharding if is_traced(leaf) else leaf.sharding
     if not isinstance(sharding, NamedSharding) or sharding.mesh.empty:
         return None
-    return sharding if sharding.mesh.size > 1 and not sharding.mesh.manual_axes else None
+    return None if sharding.mesh.manual_axes else sharding
+
+
+def _meshes(tree: Any) -> Iterator[Any]:
+    return (s.mesh for s in map(_sharding, jax.tree.leaves(tree)) if s is not None)
 
 
 def mesh_of(*trees: Any) -> Any:
     """Return the mesh of several devices that some leaf is spread over, or None."""
-    return next((s.mesh for s in map(_sharding, jax.tree.leaves(trees)) if s is not None), None)
+    return next((mesh for mesh in _meshes(trees) if mesh.size > 1), None)
 
 
 def n_shards(*trees: Any) -> int:
@@ -70,8 +74,8 @@ def any_sharding(function: Callable[_Arguments, _Result]) -> Callable[_Arguments
 
     @wraps(function)
     def wrapped(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        mesh = (mesh_of(args, kwargs) or jax.sharding.get_abstract_mesh()).abstract_mesh
-        if AxisType.Explicit not in (mesh.axis_types or ()) or mesh.size == 1:
+        mesh = next(_meshes((args, kwargs)), jax.sharding.get_abstract_mesh()).abstract_mesh
+        if AxisType.Explicit not in (mesh.axis_types or ()):
             return function(*args, **kwargs)
         shardings = [(leaf, _sharding(leaf)) for leaf in jax.tree.leaves((args, kwargs))]
         row_axes = {a.shape[:1]: s.spec[:1] for a, s in shardings if s and any(s.spec[:1])}
