@@ -11,7 +11,6 @@ import qpca_jax as qj
 from benchmarks.timing import best, once
 from benchmarks.workloads import workload
 
-# The engines were tuned on none of these circuits.
 NAMES = ["real_bricks", "scaled_zz", "two_design", "exchange"]
 SIZES = [(6, 256), (10, 128), (14, 32)]
 TARGETS = {"x warm": 4, "x first": 5, "x warm, Lightning": 2}
