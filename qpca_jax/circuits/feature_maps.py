@@ -45,8 +45,9 @@ def feature_map(n_features: int, device: Any = None, *, shots: int | None = None
     loaded in layers with entangling gates between. For nearby rows, the kernel is close to
     exp(-|x - y|^2 / 4).
 
-    >>> print(qj.kernel_matrix(qj.feature_map(1), [[0.0]], [[1.0]]).round(2))
-    [[0.78]]
+    Examples:
+        >>> print(qj.kernel_matrix(qj.feature_map(1), [[0.0]], [[1.0]]).round(2))
+        [[0.78]]
     """
     device = device or qp.device("lightning.qubit", wires=_DEFAULT_WIRES)
     layers = _Layers(as_count("n_features", n_features), device.wires or range(_DEFAULT_WIRES))

@@ -56,12 +56,13 @@ class JaxDevice(Device):
     `seed` seeds the samples. Backpropagation needs the JAX interface; other interfaces get
     parameter-shift gradients.
 
-    >>> @qp.qnode(qp.device("qpca.jax", wires=1))
-    ... def circuit(angle):
-    ...     qp.RY(angle, wires=0)
-    ...     return qp.expval(qp.Z(0))
-    >>> print(jax.grad(circuit)(np.pi / 2).round(4))
-    -1.0
+    Examples:
+        >>> @qp.qnode(qp.device("qpca.jax", wires=1))
+        ... def circuit(angle):
+        ...     qp.RY(angle, wires=0)
+        ...     return qp.expval(qp.Z(0))
+        >>> print(jax.grad(circuit)(np.pi / 2).round(4))
+        -1.0
     """
 
     def __init__(self, wires: Any = None, shots: Any = None, seed: Any = None) -> None:

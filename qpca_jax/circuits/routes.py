@@ -82,12 +82,13 @@ def states(circuit: qp.QNode, X: Any, *, params: Any = None) -> Complex[Array, "
     `circuit` is a QNode for one row, called as `circuit(x)` or `circuit(x, params)`. What it
     measures is ignored. Amplitudes follow the device's wire order, as in `qp.state()`.
 
-    >>> @qp.qnode(qp.device("lightning.qubit", wires=1))
-    ... def circuit(x):
-    ...     qp.RY(x[0], wires=0)
-    >>> print(qj.states(circuit, [[0.0], [np.pi / 3]]).real.round(3))
-    [[1.    0.   ]
-     [0.866 0.5  ]]
+    Examples:
+        >>> @qp.qnode(qp.device("lightning.qubit", wires=1))
+        ... def circuit(x):
+        ...     qp.RY(x[0], wires=0)
+        >>> print(qj.states(circuit, [[0.0], [np.pi / 3]]).real.round(3))
+        [[1.    0.   ]
+         [0.866 0.5  ]]
     """
     batch = bind(circuit, as_rows("X", X), params)
     if batch.is_mixed:

@@ -100,11 +100,12 @@ def sim_circuit(circuit_id: int, n_wires: int, n_layers: int = 1) -> SimCircuit:
     Their drawings fix the templates only at four wires. At other widths, the second ring of
     templates 13 to 15 joins each wire to the one before it, starting with the last wire.
 
-    >>> template = qj.sim_circuit(9, n_wires=3, n_layers=2)
-    >>> template.n_params
-    6
-    >>> qj.kernel_matrix(template.qnode(), np.zeros((5, 6))).shape
-    (5, 5)
+    Examples:
+        >>> template = qj.sim_circuit(9, n_wires=3, n_layers=2)
+        >>> template.n_params
+        6
+        >>> qj.kernel_matrix(template.qnode(), np.zeros((5, 6))).shape
+        (5, 5)
     """
     circuit_id = as_count("circuit_id", circuit_id, most=len(_LAYERS))
     n_wires = as_count("n_wires", n_wires, least=1 if circuit_id == 1 else 2)

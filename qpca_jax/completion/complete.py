@@ -134,12 +134,13 @@ def complete(
     the entries were sampled. The result is positive semidefinite, keeps the diagonal, and has no
     gradient. Outside `jit`, a poor completion raises a `CompletionWarning`.
 
-    >>> K = [[1, 0.8, np.nan], [0.8, 1, 0.5], [np.nan, 0.5, 1]]
-    >>> with warnings.catch_warnings(action="ignore"):
-    ...     print(qj.complete(K, qj.band_mask(3, 1)).matrix)
-    [[1.  0.8 0.4]
-     [0.8 1.  0.5]
-     [0.4 0.5 1. ]]
+    Examples:
+        >>> K = [[1, 0.8, np.nan], [0.8, 1, 0.5], [np.nan, 0.5, 1]]
+        >>> with warnings.catch_warnings(action="ignore"):
+        ...     print(qj.complete(K, qj.band_mask(3, 1)).matrix)
+        [[1.  0.8 0.4]
+         [0.8 1.  0.5]
+         [0.4 0.5 1. ]]
     """
     require_choice("method", method, ("maxdet", "states"))
     matrix: Tensor = without_gradient(as_square("K", K))

@@ -14,11 +14,12 @@ from ..runtime.host import to_jax
 def band_mask(n: int, bandwidth: int) -> Bool[np.ndarray, "n n"]:
     """Return the mask of the entries at most `bandwidth` places from the diagonal.
 
-    >>> qj.band_mask(4, 1).astype(int)
-    array([[1, 1, 0, 0],
-           [1, 1, 1, 0],
-           [0, 1, 1, 1],
-           [0, 0, 1, 1]])
+    Examples:
+        >>> qj.band_mask(4, 1).astype(int)
+        array([[1, 1, 0, 0],
+               [1, 1, 1, 0],
+               [0, 1, 1, 1],
+               [0, 0, 1, 1]])
     """
     lower = np.tri(as_count("n", n), k=as_count("bandwidth", bandwidth, least=0), dtype=bool)
     return lower & lower.T
@@ -27,11 +28,12 @@ def band_mask(n: int, bandwidth: int) -> Bool[np.ndarray, "n n"]:
 def block_mask(sizes: Any, overlap: int) -> Bool[np.ndarray, "n n"]:
     """Return the mask of batches that each see themselves and the `overlap` rows before them.
 
-    >>> qj.block_mask([3, 1], 2).astype(int)
-    array([[1, 1, 1, 0],
-           [1, 1, 1, 1],
-           [1, 1, 1, 1],
-           [0, 1, 1, 1]])
+    Examples:
+        >>> qj.block_mask([3, 1], 2).astype(int)
+        array([[1, 1, 1, 0],
+               [1, 1, 1, 1],
+               [1, 1, 1, 1],
+               [0, 1, 1, 1]])
     """
     if np.ndim(sizes) != 1 or len(sizes) == 0:
         raise ValueError(f"sizes must list the rows of each batch, as in [450, 50], not {sizes!r}.")
@@ -58,8 +60,9 @@ def completion_error(K: Any, estimate: Any, mask: Any) -> Float[Array, ""]:
     This is Eq. 26 of Naveh et al. It is 0 if nothing is unknown. If the unknown entries of `K`
     are all zero, it is the plain norm of the difference.
 
-    >>> float(qj.completion_error([[1, 0.5], [0.5, 1]], [[1, 0.25], [0.25, 1]], np.eye(2)))
-    0.5
+    Examples:
+        >>> float(qj.completion_error([[1, 0.5], [0.5, 1]], [[1, 0.25], [0.25, 1]], np.eye(2)))
+        0.5
     """
     truth, guess = inexact(as_square("K", K)), inexact(as_square("estimate", estimate))
     if guess.shape != truth.shape:

@@ -47,10 +47,11 @@ def plan_overlap(
     `circuit` must be exact; `shots` adds the noise that the real device will have. `tolerance` is
     relative to the error of filling in the mean, as in `KernelStream`.
 
-    >>> template = qj.sim_circuit(1, n_wires=1)
-    >>> X = np.random.default_rng(0).uniform(0, 6, (40, 2))
-    >>> qj.plan_overlap(template.qnode(), X, method="maxdet").overlap
-    4
+    Examples:
+        >>> template = qj.sim_circuit(1, n_wires=1)
+        >>> X = np.random.default_rng(0).uniform(0, 6, (40, 2))
+        >>> qj.plan_overlap(template.qnode(), X, method="maxdet").overlap
+        4
     """
     require_circuit(circuit, params)
     source, rows = CircuitSource(circuit, params, None), inexact(np.asarray(as_rows("X", X)))

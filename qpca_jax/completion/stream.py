@@ -76,15 +76,16 @@ class KernelStream:
     each new row, from 8 to 64, and none for `"maxdet"`. `key` seeds the shot noise. Results are
     NumPy arrays in double precision.
 
-    >>> @qp.qnode(qp.device("lightning.qubit", wires=1))
-    ... def circuit(x):
-    ...     qp.RY(x[0], wires=0)
-    >>> X = 0.4 * np.arange(8)[:, None]
-    >>> stream = qj.KernelStream(circuit, overlap=3, method="maxdet")
-    >>> stream.extend(X[:6]).n_evaluated, stream.extend(X[6:]).n_evaluated
-    (15, 7)
-    >>> print(stream.matrix([0], [7]).round(6))
-    [[0.028889]]
+    Examples:
+        >>> @qp.qnode(qp.device("lightning.qubit", wires=1))
+        ... def circuit(x):
+        ...     qp.RY(x[0], wires=0)
+        >>> X = 0.4 * np.arange(8)[:, None]
+        >>> stream = qj.KernelStream(circuit, overlap=3, method="maxdet")
+        >>> stream.extend(X[:6]).n_evaluated, stream.extend(X[6:]).n_evaluated
+        (15, 7)
+        >>> print(stream.matrix([0], [7]).round(6))
+        [[0.028889]]
     """
 
     def __init__(

@@ -8,8 +8,9 @@ from ..runtime.checks import as_count
 def bars_and_stripes(side: int = 2) -> np.ndarray:
     """Return every square image made of whole rows or of whole columns, except the blank one.
 
-    >>> qj.datasets.bars_and_stripes(2).tolist()
-    [[0, 0, 1, 1], [0, 1, 0, 1], [1, 0, 1, 0], [1, 1, 0, 0], [1, 1, 1, 1]]
+    Examples:
+        >>> qj.datasets.bars_and_stripes(2).tolist()
+        [[0, 0, 1, 1], [0, 1, 0, 1], [1, 0, 1, 0], [1, 1, 0, 0], [1, 1, 1, 1]]
     """
     side = as_count("side", side, most=16)
     lines = np.arange(1, 2**side)[:, None] >> np.arange(side) & 1

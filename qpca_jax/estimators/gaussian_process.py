@@ -31,11 +31,12 @@ class QuantumGPR(RegressorMixin, KernelEstimator):
     kernel's own noise. `standardize=True` freezes z-scores at the first fit. `overlap` and
     `method` are the stream's, and the other options are those of `QuantumSVC`.
 
-    >>> X = np.linspace(0, 3, 20)[:, None]
-    >>> y = np.sin(X[:, 0])
-    >>> model = qj.QuantumGPR().fit(X[:10], y[:10]).partial_fit(X[10:], y[10:])
-    >>> print(model.predict([[np.pi / 2]]).round(3))
-    [1.]
+    Examples:
+        >>> X = np.linspace(0, 3, 20)[:, None]
+        >>> y = np.sin(X[:, 0])
+        >>> model = qj.QuantumGPR().fit(X[:10], y[:10]).partial_fit(X[10:], y[10:])
+        >>> print(model.predict([[np.pi / 2]]).round(3))
+        [1.]
     """
 
     def __init__(

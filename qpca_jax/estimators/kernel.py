@@ -36,9 +36,10 @@ class QuantumKernel(Portable, Kernel):
     semidefinite. Any other block comes back as measured. Without a circuit it uses `feature_map`,
     with a bandwidth that suits standardized data.
 
-    >>> from sklearn.svm import SVC
-    >>> print(SVC(kernel=qj.QuantumKernel()).fit([[0], [1]], ["a", "b"]).predict([[0.9]]))
-    ['b']
+    Examples:
+        >>> from sklearn.svm import SVC
+        >>> print(SVC(kernel=qj.QuantumKernel()).fit([[0], [1]], ["a", "b"]).predict([[0.9]]))
+        ['b']
     """
 
     def __init__(

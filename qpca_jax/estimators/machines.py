@@ -52,8 +52,9 @@ class QuantumSVC(ClassifierMixin, _SupportVectorMachine):
     Without a circuit it uses `feature_map`, with a bandwidth chosen from the data's variance.
     `params`, `jobs` and `mitigate` are as in `kernel_matrix`; the rest are `sklearn.svm.SVC`'s.
 
-    >>> print(qj.QuantumSVC().fit([[0], [1]], ["a", "b"]).predict([[0.9]]))
-    ['b']
+    Examples:
+        >>> print(qj.QuantumSVC().fit([[0], [1]], ["a", "b"]).predict([[0.9]]))
+        ['b']
     """
 
     def __init__(

@@ -33,9 +33,10 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
         solver: "exact", "variational", or "auto", which is variational for a circuit with shots.
         solver_options: keywords for `diagonalize`, whose result is kept as `fit_`.
 
-    >>> model = qj.QuantumPCA(1, encoding="covariance").fit([[3, 0], [-3, 0], [0, 1], [0, -1]])
-    >>> print(model.components_.round(6), model.explained_variance_ratio_)
-    [[1. 0.]] [0.9]
+    Examples:
+        >>> model = qj.QuantumPCA(1, encoding="covariance").fit([[3, 0], [-3, 0], [0, 1], [0, -1]])
+        >>> print(model.components_.round(6), model.explained_variance_ratio_)
+        [[1. 0.]] [0.9]
     """
 
     def __init__(

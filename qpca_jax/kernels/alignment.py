@@ -98,8 +98,9 @@ def target_alignment(
     centered targets. `task="auto"` takes text, whole numbers and two-valued targets for classes;
     pass `task="regression"` for counts. `centered=True` centers both matrices first.
 
-    >>> round(float(qj.target_alignment(np.eye(2), ["cat", "dog"])), 4)
-    0.7071
+    Examples:
+        >>> round(float(qj.target_alignment(np.eye(2), ["cat", "dog"])), 4)
+        0.7071
     """
     kernel, targets = as_array("K", K), as_targets(y)
     if kernel.shape != (len(targets),) * 2:

@@ -35,8 +35,9 @@ class KernelDiagnostics(eqx.Module):
 def kernel_diagnostics(K: Any, *, resolution: float = 0.1) -> KernelDiagnostics:
     """Return the concentration, the shots needed and the effective rank of an exact Gram matrix.
 
-    >>> qj.kernel_diagnostics([[1, 0.5, 0], [0.5, 1, 0.5], [0, 0.5, 1]])
-    KernelDiagnostics(mean=0.333333, spread=0.235702, shots_needed=300, effective_rank=2.49472)
+    Examples:
+        >>> qj.kernel_diagnostics([[1, 0.5, 0], [0.5, 1, 0.5], [0, 0.5, 1]])
+        KernelDiagnostics(mean=0.333333, spread=0.235702, shots_needed=300, effective_rank=2.49472)
     """
     matrix = as_symmetric(K)
     if len(matrix) < 3 or not 0 < resolution <= 1:

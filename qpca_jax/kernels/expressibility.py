@@ -29,8 +29,9 @@ def expressibility(
     pairs of rows of `X`, or else of `n_features` angles uniform on [0, 2 pi); a `sim_circuit` knows
     that number itself. At the defaults, Haar states of four qubits score about 0.004.
 
-    >>> round(qj.expressibility(qj.sim_circuit(9, n_wires=4)), 1)
-    0.7
+    Examples:
+        >>> round(qj.expressibility(qj.sim_circuit(9, n_wires=4)), 1)
+        0.7
     """
     if isinstance(circuit, SimCircuit):
         circuit, n_features = circuit.qnode(), circuit.n_params

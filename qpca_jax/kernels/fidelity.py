@@ -53,13 +53,14 @@ def kernel_matrix(
     holds the raw frequencies. `key` seeds a simulator's noise and is required under `jit`.
     `mitigate=True` undoes depolarizing noise, for one more circuit per row.
 
-    >>> @qp.qnode(qp.device("lightning.qubit", wires=1))
-    ... def circuit(x):
-    ...     qp.RY(x[0], wires=0)
-    >>> print(qj.kernel_matrix(circuit, [[0.0], [np.pi / 2], [np.pi]]).round(3))
-    [[1.  0.5 0. ]
-     [0.5 1.  0.5]
-     [0.  0.5 1. ]]
+    Examples:
+        >>> @qp.qnode(qp.device("lightning.qubit", wires=1))
+        ... def circuit(x):
+        ...     qp.RY(x[0], wires=0)
+        >>> print(qj.kernel_matrix(circuit, [[0.0], [np.pi / 2], [np.pi]]).round(3))
+        [[1.  0.5 0. ]
+         [0.5 1.  0.5]
+         [0.  0.5 1. ]]
     """
     budget = total_memory() / 2 if max_memory is None else max_memory
     if not isinstance(budget, numbers.Real) or not float(budget) > 0:

@@ -83,11 +83,12 @@ def projected_kernel_matrix(
     rho_j is the reduced state of wire j. Unlike the fidelity, this does not vanish on many qubits.
     With shots it takes three circuits per row; `jobs` and `key` are as in `kernel_matrix`.
 
-    >>> @qp.qnode(qp.device("lightning.qubit", wires=1))
-    ... def circuit(x):
-    ...     qp.RY(x[0], wires=0)
-    >>> print(qj.projected_kernel_matrix(circuit, [[0.0]], [[np.pi]], gamma=0.5).round(4))
-    [[0.3679]]
+    Examples:
+        >>> @qp.qnode(qp.device("lightning.qubit", wires=1))
+        ... def circuit(x):
+        ...     qp.RY(x[0], wires=0)
+        >>> print(qj.projected_kernel_matrix(circuit, [[0.0]], [[np.pi]], gamma=0.5).round(4))
+        [[0.3679]]
     """
     gamma = as_array("gamma", gamma)
     if gamma.ndim or jnp.iscomplexobj(gamma):

@@ -15,8 +15,9 @@ from .repair import as_symmetric, shot_variance
 def rank_bound(n_rows: int, n_qubits: int) -> int:
     """Return min(N, 4**w), the largest rank of a fidelity kernel. Haar-random states reach it.
 
-    >>> qj.rank_bound(500, 3)
-    64
+    Examples:
+        >>> qj.rank_bound(500, 3)
+        64
     """
     return min(as_count("n_rows", n_rows), 4 ** as_count("n_qubits", n_qubits))
 
@@ -30,9 +31,10 @@ def noise_floor(matrix: Tensor, shots: int | None) -> Tensor:
 def numerical_rank(K: Any, *, shots: int | None = None) -> Int[Array, ""]:
     """Count the eigenvalues of `K` that stand above its rounding, and above its shot noise.
 
-    >>> x = np.arange(10.0)
-    >>> int(qj.numerical_rank(np.cos((x[:, None] - x) / 2) ** 2))
-    3
+    Examples:
+        >>> x = np.arange(10.0)
+        >>> int(qj.numerical_rank(np.cos((x[:, None] - x) / 2) ** 2))
+        3
     """
     given = as_array("K", K)
     matrix = as_symmetric(given)

@@ -54,9 +54,10 @@ def add_shot_noise(K: Any, shots: int, *, key: Any) -> Float[Array, "n n"]:
 
     Each pair is drawn once from the binomial distribution, and the diagonal is kept.
 
-    >>> noisy = qj.add_shot_noise([[1, 0.5], [0.5, 1]], 100, key=0)
-    >>> bool(noisy[0, 1] == noisy[1, 0]), float(noisy[0, 0])
-    (True, 1.0)
+    Examples:
+        >>> noisy = qj.add_shot_noise([[1, 0.5], [0.5, 1]], 100, key=0)
+        >>> bool(noisy[0, 1] == noisy[1, 0]), float(noisy[0, 0])
+        (True, 1.0)
     """
     shots, matrix = as_count("shots", shots), as_symmetric(K)
     outside = abs(matrix - 0.5) > 0.5 + INPUT_TOLERANCE
@@ -115,10 +116,11 @@ def repair_psd(K: Any, method: str = "clip", *, keep_diagonal: bool = True) -> F
     `"clip"` sets them to zero, `"flip"` changes their sign, and `"shift"` adds a multiple of the
     identity. Each raises the diagonal, which `keep_diagonal` scales back to what it was.
 
-    >>> print(qj.repair_psd([[1, 1, 0], [1, 1, 1], [0, 1, 1]], "shift").round(3))
-    [[1.    0.707 0.   ]
-     [0.707 1.    0.707]
-     [0.    0.707 1.   ]]
+    Examples:
+        >>> print(qj.repair_psd([[1, 1, 0], [1, 1, 1], [0, 1, 1]], "shift").round(3))
+        [[1.    0.707 0.   ]
+         [0.707 1.    0.707]
+         [0.    0.707 1.   ]]
     """
     require_choice("method", method, ("clip", "flip", "shift"))
     matrix = as_symmetric(K)
@@ -182,10 +184,11 @@ def nearest_correlation(K: Any) -> Float[Array, "n n"]:
     This is Higham's problem, in the Frobenius norm. It is solved through its dual, which has one
     variable for each row.
 
-    >>> print(qj.nearest_correlation([[1, 1, 0], [1, 1, 1], [0, 1, 1]]).round(4))
-    [[1.     0.7607 0.1573]
-     [0.7607 1.     0.7607]
-     [0.1573 0.7607 1.    ]]
+    Examples:
+        >>> print(qj.nearest_correlation([[1, 1, 0], [1, 1, 1], [0, 1, 1]]).round(4))
+        [[1.     0.7607 0.1573]
+         [0.7607 1.     0.7607]
+         [0.1573 0.7607 1.    ]]
     """
     matrix = as_symmetric(K)
     ones, like = np.ones(len(matrix)), jax.ShapeDtypeStruct(matrix.shape, float_dtype())

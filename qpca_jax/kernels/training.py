@@ -100,12 +100,13 @@ def train_kernel(
     `projected_kernel_matrix`. `balance` and `task` are as in `target_alignment`. With shots,
     the gradient is measured by parameter shift, through `jobs`.
 
-    >>> @qp.qnode(qp.device("qpca.jax", wires=1))
-    ... def circuit(x, scale):
-    ...     qp.RY(scale * x[0], wires=0)
-    >>> fit = qj.train_kernel(circuit, [[0], [1]], [0, 1], params=2.0, loss="alignment")
-    >>> print(fit.params.round(1))
-    3.1
+    Examples:
+        >>> @qp.qnode(qp.device("qpca.jax", wires=1))
+        ... def circuit(x, scale):
+        ...     qp.RY(scale * x[0], wires=0)
+        >>> fit = qj.train_kernel(circuit, [[0], [1]], [0, 1], params=2.0, loss="alignment")
+        >>> print(fit.params.round(1))
+        3.1
     """
     import optax
 

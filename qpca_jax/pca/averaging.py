@@ -88,11 +88,12 @@ def ensemble_average(
     For several copies of rho, give a list of wires for each. With shots, every shot draws its own
     row for each copy; `key` fixes the draws. Without shots the result is the exact average.
 
-    >>> @qp.qnode(qp.device("default.qubit"))
-    ... def z():
-    ...     return qp.expval(qp.Z(0))
-    >>> print(qj.ensemble_average(z, qj.Ensemble([[1, 0], [0, 1]], weights=[3, 1]))())
-    0.5
+    Examples:
+        >>> @qp.qnode(qp.device("default.qubit"))
+        ... def z():
+        ...     return qp.expval(qp.Z(0))
+        >>> print(qj.ensemble_average(z, qj.Ensemble([[1, 0], [0, 1]], weights=[3, 1]))())
+        0.5
     """
     require_ensemble(ensemble)
     registers = _registers(wires, ensemble.n_qubits)

@@ -78,9 +78,10 @@ class CenteringReport(eqx.Module):
 def centering_report(ensemble: Ensemble, k: int) -> CenteringReport:
     """Compare the top k components of rho, which a device can prepare, with those of Q.
 
-    >>> ensemble = qj.Ensemble.from_data([[1, 0], [-1, 0], [1, 1], [-1, -1]])
-    >>> qj.centering_report(ensemble, 1).verdict
-    "rho is a good stand-in for Q. Its components keep 100.00% of the variance of Q's."
+    Examples:
+        >>> ensemble = qj.Ensemble.from_data([[1, 0], [-1, 0], [1, 1], [-1, -1]])
+        >>> qj.centering_report(ensemble, 1).verdict
+        "rho is a good stand-in for Q. Its components keep 100.00% of the variance of Q's."
     """
     require_ensemble(ensemble)
     size = 2**ensemble.n_qubits

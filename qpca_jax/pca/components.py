@@ -91,9 +91,10 @@ def principal_components(ensemble: Ensemble, k: int, *, center: bool = False) ->
     fewer states than amplitudes, no 2**w x 2**w matrix is formed. Derivatives stay finite when
     eigenvalues tie.
 
-    >>> X = [[3, 0], [-3, 0], [0, 1], [0, -1]]
-    >>> qj.principal_components(qj.Ensemble.from_data(X, encoding="covariance"), 2)
-    Components(2 of 2, values=[0.9 0.1])
+    Examples:
+        >>> X = [[3, 0], [-3, 0], [0, 1], [0, -1]]
+        >>> qj.principal_components(qj.Ensemble.from_data(X, encoding="covariance"), 2)
+        Components(2 of 2, values=[0.9 0.1])
     """
     require_ensemble(ensemble)
     size, width = 2**ensemble.n_qubits, ensemble.n_features

@@ -29,9 +29,10 @@ class Ensemble(eqx.Module):
     `states` has one unit vector per row; a width that is not a power of two is padded with
     zeros. `weights` are non-negative and are rescaled to sum to 1.
 
-    >>> print(qj.Ensemble([[1, 0], [0, 1]], weights=[3, 1]).density_matrix())
-    [[0.75 0.  ]
-     [0.   0.25]]
+    Examples:
+        >>> print(qj.Ensemble([[1, 0], [0, 1]], weights=[3, 1]).density_matrix())
+        [[0.75 0.  ]
+         [0.   0.25]]
     """
 
     # An ensemble from a circuit keeps its circuits too. With shots, they are all that it has.

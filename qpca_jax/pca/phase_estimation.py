@@ -36,9 +36,10 @@ def phase_estimation(
     Bit b controls exp(-i rho t 2**b), with t = 2 pi (1 - 2**-bits). Each time t is covered by
     `copies` partial swaps with fresh copies of rho, and the error falls as 1 / `copies`.
 
-    >>> estimate = qj.phase_estimation(qj.Ensemble(np.eye(2), weights=[2, 1]), bits=2)
-    >>> print(np.round(np.array(estimate.probabilities), 2))  # at the values 0, 1/3, 2/3 and 1
-    [0.   0.33 0.66 0.  ]
+    Examples:
+        >>> estimate = qj.phase_estimation(qj.Ensemble(np.eye(2), weights=[2, 1]), bits=2)
+        >>> print(np.round(np.array(estimate.probabilities), 2))  # at the values 0, 1/3, 2/3 and 1
+        [0.   0.33 0.66 0.  ]
     """
     require_ensemble(ensemble)
     n = 2 ** as_count("bits", bits)

@@ -63,11 +63,12 @@ class Jobs:
     Attributes:
         spent: the `Cost` of everything sent so far.
 
-    >>> @qp.qnode(qp.device("default.qubit", wires=1), shots=100)
-    ... def circuit(x):
-    ...     qp.RY(x[0], wires=0)
-    >>> qj.Jobs().estimate(qj.kernel_matrix, circuit, [[0], [1], [2], [3]])
-    Cost(circuits=6, shots=600)
+    Examples:
+        >>> @qp.qnode(qp.device("default.qubit", wires=1), shots=100)
+        ... def circuit(x):
+        ...     qp.RY(x[0], wires=0)
+        >>> qj.Jobs().estimate(qj.kernel_matrix, circuit, [[0], [1], [2], [3]])
+        Cost(circuits=6, shots=600)
     """
 
     def __init__(

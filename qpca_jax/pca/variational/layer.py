@@ -41,9 +41,10 @@ class VariationalDiagonalizer(eqx.Module):
         ansatz: any function or template, called as `ansatz(params, wires=wires)`.
         params: its starting parameters. The default ansatz draws them from `key`.
 
-    >>> layer = qj.VariationalDiagonalizer(1, method="vqsd", params=np.zeros((1, 1, 1)))
-    >>> round(float(layer.cost(qj.Ensemble.from_data([[1, 1]]))), 6)
-    0.5
+    Examples:
+        >>> layer = qj.VariationalDiagonalizer(1, method="vqsd", params=np.zeros((1, 1, 1)))
+        >>> round(float(layer.cost(qj.Ensemble.from_data([[1, 1]]))), 6)
+        0.5
     """
 
     params: Any

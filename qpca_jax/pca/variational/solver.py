@@ -57,9 +57,10 @@ def diagonalize(
     for at most `steps` and `max_seconds`. If the ensemble's circuit has shots, or with `device`
     and `shots`, an optax `optimizer` takes `steps` measured steps, sent through `jobs`.
 
-    >>> fit = qj.diagonalize(qj.Ensemble.from_data([[1, 1], [1, -1]], weights=[3, 1]), 1)
-    >>> round(float(fit.components.values[0]), 5), fit.converged
-    (0.75, True)
+    Examples:
+        >>> fit = qj.diagonalize(qj.Ensemble.from_data([[1, 1], [1, -1]], weights=[3, 1]), 1)
+        >>> round(float(fit.components.values[0]), 5), fit.converged
+        (0.75, True)
     """
     require_ensemble(ensemble)
     if is_traced(ensemble):
