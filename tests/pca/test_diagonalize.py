@@ -172,3 +172,8 @@ def test_vqsd_from_counts():
     device = qp.device("lightning.qubit", wires=1)
     fit = qj.diagonalize(ensemble, 2, method="vqsd", device=device, shots=2000)
     assert_allclose(fit.components.values, spectrum(ensemble, 2), atol=0.02)
+
+
+def test_zero_steps_is_refused_and_not_taken_for_the_default():
+    with pytest.raises(ValueError, match="steps must be an integer of at least 1"):
+        qj.diagonalize(qj.Ensemble(np.eye(2)), 1, steps=0)

@@ -71,7 +71,8 @@ def diagonalize(
         raise ValueError("tolerance and max_seconds must be positive.")
     n_qubits, backend = ensemble.n_qubits, choose_backend(ensemble, device, shots)
     k = as_count("k", k, most=2**n_qubits)
-    steps = as_count("steps", steps or (_MEASURED_STEPS if backend else _EXACT_STEPS))
+    default_steps = _MEASURED_STEPS if backend else _EXACT_STEPS
+    steps = default_steps if steps is None else as_count("steps", steps)
     if optimizer is not None and backend is None:
         raise ValueError("optimizer is for circuits with shots. Exact training uses L-BFGS.")
     limits, history = Limits(tolerance, steps, time.monotonic() + max_seconds), []
