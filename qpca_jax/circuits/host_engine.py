@@ -56,6 +56,7 @@ class _Sweep:
     def __init__(self, program: Program, operands: Banks) -> None:
         self.program = program
         self._all_operands = {bank: inexact(values) for bank, values in operands.items()}
+        self._is_real = program.circuit.is_real(operands)
         self._vectors: dict[Step, np.ndarray] = {}
         self._shared_calls: dict[Step, list[Call]] = {}
         self._registers: dict[tuple[str, int], Register] = {}
@@ -113,10 +114,10 @@ class _Sweep:
                 states[...] = reorder(product.reshape(states.shape), np.argsort(order).tolist())
         elif step.kind == "local" and step.per_row and self.program.n_wires <= _NUMPY_WIRES:
             matrices = self.program.select(step, self.coefficients)
+            matrices = dagger(matrices) if inverse else matrices
+            part = np.real if self._is_real else np.asarray
             for register in registers:
-                _apply_across_rows(
-                    register.array(), step, dagger(matrices) if inverse else matrices
-                )
+                _apply_across_rows(part(register.array()), step, part(matrices))
         else:
             calls = self._shared_calls.get(step) or self._calls(step)
             if not step.per_row:
@@ -149,14 +150,14 @@ class _Sweep:
         by_vector = 0.7 if size <= _CHUNK_AMPLITUDES else 2.0
         if step.per_row:
             by_gate += 300 * len(step.gates) / size
-            by_vector += 2 + 5 * self.program.phase_basis.n_sines / size
+            by_vector += 2 + 5 * self.program.phase_bases[step.per_row].n_sines / size
         return by_gate < by_vector
 
     def _phase_vector(self, step: Step) -> np.ndarray:
         if step in self._vectors:
             return self._vectors[step]
         coefficients = self.program.select(step, self.coefficients)[:, 0]
-        vector = self.program.phase_basis.vector(coefficients)
+        vector = self.program.phase_bases[step.per_row].vector(coefficients)
         if not step.per_row and len(self._vectors) < max(4, _CACHED_AMPLITUDES // vector.size):
             self._vectors[step] = vector
         return vector
@@ -167,7 +168,7 @@ class _Sweep:
         if step.kind == "phase":
             weights = -np.imag(bras * states)
             weights = weights if step.per_row else weights.sum(0, keepdims=True)
-            return self.program.phase_basis.moments(weights)[:, None]
+            return self.program.phase_bases[step.per_row].moments(weights)[:, None]
 
         def environment(wires: Sequence[int]) -> np.ndarray:
             product = _to_front(bras, wires)[0] @ _to_front(states, wires)[0].swapaxes(1, 2)

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..runtime.arrays import Tensor, dagger, matmul
 from .gates import ROW_ANGLES, Banks
+from .phases import PhaseBasis
 from .program import Program, kron, partial_traces, times
 from .schedule import Kind, gather_indices, schedule_of
 
@@ -52,9 +53,9 @@ def _unblocked(blocks: Tensor, shape: tuple[int, ...]) -> Tensor:
     return (blocks if blocks.ndim == 2 else blocks.reshape(len(blocks), -1).T).reshape(shape)
 
 
-def _phases(program: Program, data: Tensor, real: bool) -> list[Any]:
+def _phases(basis: PhaseBasis, data: Tensor, real: bool) -> list[Any]:
     """Return the factors of the phase vectors, each as parts with the rows last."""
-    angles = [jnp.moveaxis(angle, 0, -1) for angle in program.phase_basis.angles(data)]
+    angles = [jnp.moveaxis(angle, 0, -1) for angle in basis.angles(data)]
     functions = (jnp.cos,) if real else (jnp.cos, jnp.sin)
     # XLA would take these sines again for every amplitude, but no fusion crosses a conditional.
     return jax.lax.cond(
@@ -87,7 +88,8 @@ def _gather(parts: Tensor, table: Tensor) -> Tensor:
 def _apply(program: Program, kind: Kind, parts: Tensor, data: Tensor) -> Tensor:
     real = len(parts) == 1
     if kind.form == "phase":
-        return _rotate(parts, _phases(program, data, real), program.phase_basis.shape)
+        basis = program.phase_bases[kind.per_row]
+        return _rotate(parts, _phases(basis, data, real), basis.shape)
     matrix = _matrix(kind, data, real)
     return _unblocked(matmul(matrix, _blocks(parts, matrix)), parts.shape)
 
@@ -98,12 +100,13 @@ def _undo(
     """Return the states and their cotangents before a pass, and the cotangent of its data."""
     real = len(parts) == 1
     if kind.form == "phase":
-        factors, shape = _phases(program, -data, real), program.phase_basis.shape
+        basis = program.phase_bases[kind.per_row]
+        factors, shape = _phases(basis, -data, real), basis.shape
         cotangent = jnp.zeros_like(data)
         if not real:
             weights = (adjoint[1] * parts[0] - adjoint[0] * parts[1]).T
             weights = weights if kind.per_row else weights.sum(0, keepdims=True)
-            cotangent = program.phase_basis.moments(weights)
+            cotangent = basis.moments(weights)
         return _rotate(parts, factors, shape), _rotate(adjoint, factors, shape), cotangent
     if kind.form == "kron":
         inverse = _matrix(kind, dagger(data), real)
@@ -134,7 +137,7 @@ def _kron_cotangent(environment: Tensor, data: Tensor) -> Tensor:
     found = found.reshape(n_rows, len(units), n_wires, 2, 2)
     is_complex = jnp.iscomplexobj(data)
     reduced = jax.lax.complex(found[:, 0], found[:, 1]) if is_complex else found[:, 0]
-    return times(reduced, data.conj())
+    return times(reduced[..., None], data.conj()[..., None])[..., 0]
 
 
 def inputs(program: Program, operands: Banks) -> tuple[Tensor, list[Tensor]]:

@@ -28,25 +28,31 @@ def _values(masks: np.ndarray, indices: np.ndarray) -> np.ndarray:
 
 
 class PhaseBasis:
-    """The monomials that a program uses, with the tables that evaluate them."""
+    """The monomials that some diagonal gates use, with the tables that evaluate them."""
 
-    def __init__(self, masks: list[int], n_wires: int) -> None:
-        self.masks = np.array(masks)
+    def __init__(self, gates: list[Gate], n_wires: int) -> None:
+        used = {m for gate in gates for m, weight in monomials(gate, n_wires).items() if weight}
+        self.masks = np.array(sorted(used | {0}))
         self.n_wires = n_wires
         # Cut the wires in three. Each monomial lies within two of the parts, so the phase vector
-        # is a product of three factors, and takes 3 d^(2/3) sines instead of d.
-        third = n_wires // 3 if n_wires > 6 else 0
+        # is a product of three factors, and takes at most 3 d^(2/3) sines instead of d.
+        third = n_wires // 3 if n_wires > 3 else 0
         self.shape = (2**third, 2**third, 2 ** (n_wires - 2 * third))
         a, b, c = np.ix_(*map(np.arange, self.shape))
         a, b = a << (n_wires - third), b << (n_wires - 2 * third)
         self._factors = []
-        free = np.ones(len(masks), bool)
-        for indices in (b | c, a | c, a | b):
+        free = np.ones(len(self.masks), bool)
+        pairs = [x | y for x, y in ((b, c), (a, c), (a, b)) if self._joins(x, y)]
+        for indices in (*pairs, c, b, a):
             inside = free & (self.masks & ~indices.max() == 0)
             if inside.any():
                 table = _values(self.masks[inside], indices.ravel())
                 self._factors.append((np.flatnonzero(inside), table, indices.shape))
             free &= ~inside
+
+    def _joins(self, first: np.ndarray, second: np.ndarray) -> bool:
+        """Tell whether a monomial has a wire in each of two parts."""
+        return bool(((self.masks & first.max() > 0) & (self.masks & second.max() > 0)).any())
 
     @property
     def n_sines(self) -> int:

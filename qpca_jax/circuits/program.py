@@ -30,36 +30,43 @@ class _Table:
         shape = (len(gates), length)
         types: list[Any] = [gate.type for gate in flat]
         terms: Tensor = np.stack([kind.table for kind in types])
-        self.terms = (terms if terms.imag.any() else terms.real).reshape(*shape, *terms.shape[1:])
+        terms = terms if terms.imag.any() else terms.real
+        self.terms = terms.reshape(*shape, *terms.shape[1:], 1)
         self.frequencies = np.reshape([kind.frequency for kind in types], shape)
         self.positions = np.reshape([g.slot.position if g.slot else 0 for g in flat], shape)
 
     def matrices(self, angles: Tensor, terms: Tensor = None) -> Tensor:
-        """Return each gate's matrix, with axes (row, list, gate, out, in)."""
+        """Return each gate's matrix, with axes (list, gate, out, in, row).
+
+        With the rows last, the innermost loop is long enough to vectorize.
+        """
         terms = self.terms if terms is None else terms
+        constant, cosine, sine = (terms[:, :, i] for i in range(3))
         if not self.frequencies.any():
-            return namespace(terms).broadcast_to(
-                terms[..., 0, :, :], (len(angles), *terms[..., 0, :, :].shape)
-            )
+            return namespace(terms).broadcast_to(constant, (*constant.shape[:-1], len(angles)))
         xp = namespace(angles)
-        turn = (take(angles, self.positions) * self.frequencies)[..., None, None]
-        constant, cosine, sine = (terms[..., i, :, :] for i in range(3))
+        turn = xp.moveaxis(take(angles, self.positions) * self.frequencies, 0, -1)[:, :, None, None]
         return constant + cosine * xp.cos(turn) + sine * xp.sin(turn)
 
 
+def _rows_first(array: Tensor) -> Tensor:
+    return namespace(array).moveaxis(array, -1, 0)
+
+
 def times(left: Tensor, right: Tensor) -> Tensor:
-    """Multiply stacks of 2 x 2 matrices, for which a matrix product is mostly overhead."""
-    return left[..., :1] * right[..., :1, :] + left[..., 1:] * right[..., 1:, :]
+    """Multiply 2 x 2 matrices with axes (..., out, in, row), where matmul is mostly overhead."""
+    return left[..., :1, :] * right[..., :1, :, :] + left[..., 1:, :] * right[..., 1:, :, :]
 
 
 def _chain_product(matrices: Tensor) -> Tensor:
-    """Multiply out the third axis from the end, which is in time order."""
-    in_order = namespace(matrices).moveaxis(matrices, -3, 0)
+    """Multiply out each list of a table's matrices, and put the rows first."""
+    in_order = matrices.swapaxes(0, 1)
     if isinstance(in_order, np.ndarray) or len(in_order) <= 2:
-        return reduce(lambda earlier, later: times(later, earlier), in_order)
+        return _rows_first(reduce(lambda earlier, later: times(later, earlier), in_order))
     # A loop compiles much sooner than the unrolled products and their transposes.
-    identity = jnp.broadcast_to(jnp.eye(2, dtype=in_order.dtype), in_order.shape[1:])
-    return jax.lax.scan(lambda earlier, later: (times(later, earlier), None), identity, in_order)[0]
+    identity = jnp.broadcast_to(jnp.eye(2, dtype=in_order.dtype)[..., None], in_order.shape[1:])
+    scanned = jax.lax.scan(lambda earlier, later: (times(later, earlier), None), identity, in_order)
+    return _rows_first(scanned[0])
 
 
 class _Chains:
@@ -94,7 +101,8 @@ class _Chains:
         banks = {Bank("local", 1, False): runs[:, : self._n_shared]} if self._n_shared else {}
         if self._rotations:
             before, after = (
-                take(runs, indices)[0, :, :, None] for indices in (self._before, self._after)
+                take(runs, indices)[0, :, :, None, :, :, None]
+                for indices in (self._before, self._after)
             )
             terms = times(after, times(self._rotations.terms, before))
             matrices = self._rotations.matrices(operands[ROW_ANGLES], terms)
@@ -105,7 +113,8 @@ class _Chains:
 class _Phases:
     """The coefficients of the monomials in some phase steps, which are linear in the angles."""
 
-    def __init__(self, steps: list[Step], basis: PhaseBasis) -> None:
+    def __init__(self, steps: list[Step], bases: dict[bool, PhaseBasis]) -> None:
+        basis = bases[steps[0].per_row]
         column = {mask: i for i, mask in enumerate(basis.masks.tolist())}
         width = max(len(step.gates) for step in steps)
         self._fixed = np.zeros((1, len(steps), len(column)))
@@ -141,7 +150,8 @@ class _Dense:
         self._given = [gate.slot for gate in gates if gate.slot and not gate.type]
 
     def evaluate(self, operands: Banks) -> Tensor:
-        parts = [self._table.matrices(operands[self._angles])[:, :, 0]] if self._table else []
+        angles = operands[self._angles]
+        parts = [_rows_first(self._table.matrices(angles)[:, 0])] if self._table else []
         if self._given:
             positions = np.array([slot.position for slot in self._given])
             parts.append(take(operands[self._given[0].bank], positions))
@@ -208,11 +218,14 @@ class Program:
                 for per_row in (False, True)
             )
         )
-        diagonal = [gate for step in self.steps if step.kind == "phase" for gate in step.gates]
-        masks = {m for g in diagonal for m, weight in monomials(g, self.n_wires).items() if weight}
-        self.phase_basis = PhaseBasis(sorted(masks | {0}), self.n_wires)
+        # Keyed by `per_row`, so that no row pays for the sines of a monomial that all share.
+        self.phase_bases = {
+            bank.per_row: PhaseBasis([gate for s in steps for gate in s.gates], self.n_wires)
+            for bank, steps in by_bank.items()
+            if bank.kind == "phase"
+        }
         self._others = {
-            bank: _Phases(steps, self.phase_basis) if bank.kind == "phase" else _Dense(steps)
+            bank: _Dense(steps) if bank.kind == "dense" else _Phases(steps, self.phase_bases)
             for bank, steps in by_bank.items()
             if bank.kind != "local"
         }
