@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.optimize
 from jaxtyping import Array, Float
 
-from ..runtime.arrays import Tensor, float_dtype, inexact, matmul, namespace
+from ..linalg.psd import clip, correlation, dual_shift, nearest_psd, with_diagonal
+from ..runtime.arrays import Tensor, float_dtype, inexact, namespace
 from ..runtime.checks import (
     INPUT_TOLERANCE,
     as_array,
@@ -78,38 +78,6 @@ def without_gradient(array: Tensor) -> Tensor:
     return jax.lax.stop_gradient(array) if isinstance(array, jax.Array) else array
 
 
-def _rebuild(values: Tensor, vectors: Tensor) -> Tensor:
-    matrix = matmul(vectors * values, vectors.T)
-    return (matrix + matrix.T) / 2
-
-
-def _clip_slope(spectrum: tuple[Tensor, Tensor], change: Tensor) -> Tensor:
-    """Differentiate `_clip` by divided differences, which stay finite when eigenvalues tie."""
-    values, vectors = spectrum
-    kept, size = jnp.maximum(values, 0), abs(values)
-    total = size[:, None] + size
-    slopes = (kept[:, None] + kept) / jnp.where(total > 0, total, 1)
-    return matmul(matmul(vectors, slopes * matmul(matmul(vectors.T, change), vectors)), vectors.T)
-
-
-def _clip(matrix: Tensor) -> Tensor:
-    values, vectors = namespace(matrix).linalg.eigh(matrix)
-    return _rebuild(values.clip(0), vectors)
-
-
-_traced_clip = jax.custom_jvp(_clip)
-_traced_clip.defjvps(lambda change, _, matrix: _clip_slope(jnp.linalg.eigh(matrix), change))
-
-
-def _with_diagonal(matrix: Tensor, diagonal: Tensor) -> Tensor:
-    """Scale rows and columns to reach a diagonal. That keeps a matrix positive semidefinite."""
-    xp = namespace(matrix, diagonal)
-    is_empty = (matrix.diagonal() <= 0) | (diagonal <= 0)
-    ratios = xp.where(is_empty, 1, diagonal) / xp.where(is_empty, 1, matrix.diagonal())
-    scales = xp.where(is_empty, 0, ratios**0.5)
-    return xp.where(xp.eye(len(matrix), dtype=bool), diagonal, matrix * xp.outer(scales, scales))
-
-
 def repair_psd(K: Any, method: str = "clip", *, keep_diagonal: bool = True) -> Float[Array, "n n"]:
     """Remove the negative eigenvalues of a Gram matrix.
 
@@ -128,61 +96,20 @@ def repair_psd(K: Any, method: str = "clip", *, keep_diagonal: bool = True) -> F
     if method == "shift":
         repaired = matrix - xp.linalg.eigvalsh(matrix)[0].clip(max=0) * xp.eye(len(matrix))
     else:
-        clipped = _clip(matrix) if xp is np else _traced_clip(matrix)
+        clipped = clip(matrix)
         repaired = clipped if method == "clip" else 2 * clipped - matrix
     if keep_diagonal:
         message = "K has a negative diagonal entry in {row}. Pass keep_diagonal=False."
         diagonal = require(matrix.diagonal(), matrix.diagonal() < 0, message)
-        repaired = _with_diagonal(repaired, diagonal)
+        repaired = with_diagonal(repaired, diagonal)
     return to_jax(repaired)
-
-
-def _dual_shift(matrix: np.ndarray, diagonal: np.ndarray, steps: int = 500) -> np.ndarray:
-    """Return the y for which clipping matrix + diag(y) leaves the wanted diagonal."""
-
-    def dual(shift: np.ndarray) -> tuple[float, np.ndarray]:
-        values, vectors = np.linalg.eigh(matrix + np.diag(shift))
-        # Written with the negative part, the value is small and keeps its digits.
-        lost, gap = values.clip(max=0), matrix.diagonal() - diagonal
-        value = shift @ (shift / 2 + gap) - lost @ lost / 2
-        return float(value), shift + gap - vectors**2 @ lost
-
-    options = {"maxfun": steps, "ftol": 1e-15, "gtol": 1e-10 * diagonal.max(), "maxcor": 20}
-    start = diagonal - matrix.diagonal()
-    return scipy.optimize.minimize(dual, start, jac=True, method="L-BFGS-B", options=options).x
-
-
-def nearest_psd(matrix: np.ndarray, diagonal: np.ndarray, steps: int = 500) -> np.ndarray:
-    """Return the nearest positive semidefinite matrix with this diagonal, on the host."""
-    if len(matrix) == 1:
-        return diagonal[None]
-    return _with_diagonal(_clip(matrix + np.diag(_dual_shift(matrix, diagonal, steps))), diagonal)
-
-
-@jax.custom_jvp
-def _correlation(matrix: Tensor, shift: Tensor) -> Tensor:
-    return _with_diagonal(_clip(matrix + jnp.diag(shift)), jnp.ones_like(shift))
-
-
-@_correlation.defjvp
-def _correlation_jvp(primals: Any, tangents: Any) -> tuple[Tensor, Tensor]:
-    """Move the shift along with the matrix, so that the diagonal stays at one."""
-    (matrix, shift), change = primals, tangents[0]
-    slope = partial(_clip_slope, jnp.linalg.eigh(matrix + jnp.diag(shift)))
-    undo = jax.lax.custom_linear_solve(
-        lambda y: slope(jnp.diag(y)).diagonal(),
-        slope(change).diagonal(),
-        lambda apply, b: jax.scipy.sparse.linalg.cg(apply, b, tol=1e-10)[0],
-        symmetric=True,
-    )
-    return _correlation(matrix, shift), slope(change - jnp.diag(undo))
 
 
 def nearest_correlation(K: Any) -> Float[Array, "n n"]:
     """Return the positive semidefinite matrix with a unit diagonal that is nearest to `K`.
 
-    This is Higham's problem, in the Frobenius norm. It is solved through its dual, which has one
-    variable for each row.
+    This is Higham's problem, in the Frobenius norm. Newton's method on its dual takes about
+    seven eigendecompositions.
 
     Examples:
         >>> print(qj.nearest_correlation([[1, 1, 0], [1, 1, 1], [0, 1, 1]]).round(4))
@@ -191,12 +118,14 @@ def nearest_correlation(K: Any) -> Float[Array, "n n"]:
          [0.1573 0.7607 1.    ]]
     """
     matrix = as_symmetric(K)
+    message = "K has an entry above 1,000 in {row}, so it is no noisy correlation. Rescale it."
+    matrix = require(matrix, abs(matrix) > 1000, message)
     ones, like = np.ones(len(matrix)), jax.ShapeDtypeStruct(matrix.shape, float_dtype())
 
     def on_host(solve: Any, like: Any, matrix: Tensor) -> Tensor:
         return call_on_host(lambda m: solve(m.astype(float), ones), like, without_gradient(matrix))
 
     def differentiable(matrix: Tensor) -> Tensor:
-        return _correlation(matrix, on_host(_dual_shift, like.update(shape=ones.shape), matrix))
+        return correlation(matrix, on_host(dual_shift, like.update(shape=ones.shape), matrix))
 
     return to_jax(with_derivative_of(differentiable, partial(on_host, nearest_psd, like), matrix))

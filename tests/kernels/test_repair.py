@@ -35,6 +35,18 @@ def test_nearest_correlation_agrees_with_alternating_projections():
     assert_allclose(qj.nearest_correlation(K), alternating_projections(K), atol=1e-7)
 
 
+@pytest.mark.parametrize("scale", [0.01, 1, 100])
+def test_nearest_correlation_meets_the_optimality_conditions(scale, rng):
+    noise = scale * rng.normal(size=(40, 40))
+    K = 1 + noise + noise.T
+    X = np.asarray(qj.nearest_correlation(K))
+    # X is nearest if X - K, with some diagonal added, is positive and annihilates X.
+    multiplier = X - K - np.diag(((X - K) @ X).diagonal())
+    assert_correlation(X)
+    assert_allclose(multiplier @ X / scale, 0, atol=1e-7)
+    assert np.linalg.eigvalsh(multiplier / scale)[0] > -1e-7
+
+
 @pytest.mark.parametrize("method", TEXTBOOK)
 def test_spectral_repairs_agree_with_pennylane(method):
     K = noisy(haar(12, 2), 20)
@@ -87,6 +99,7 @@ def test_shot_noise_is_binomial_and_seeded():
     ("call", "message"),
     [
         (lambda: qj.nearest_correlation([[0, 1], [0.5, 0.5]]), "no Gram matrix"),
+        (lambda: qj.nearest_correlation(np.full((2, 2), 1e150)), "Rescale"),
         (lambda: qj.repair_psd(np.eye(2), "round"), "method"),
         (lambda: qj.repair_psd([[1, np.nan], [np.nan, 1]]), "NaN"),
         (lambda: qj.add_shot_noise(2 * np.eye(2), 10, key=0), "probabilities"),
