@@ -16,6 +16,7 @@ from ..circuits.sampling.jobs import Jobs
 from ..circuits.tapes import is_number_list, plain_params, record, require_circuit
 from ..runtime.arrays import Tensor, inexact, is_traced, matmul
 from ..runtime.checks import as_count, as_key, as_rows, require_choice
+from ..runtime.compiling import compiled
 from ..runtime.progress import progress_bar
 from ..runtime.sharding import any_sharding
 from ..runtime.summary import show
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
     import optax
 
 _RIDGE = 0.1
+# Amplitude updates and kernel entries that unoptimized code gets through in well under a second.
+_SMALL_WORK = 2e7
 
 
 class KernelFit(eqx.Module):
@@ -61,7 +64,7 @@ def _trainable(params: Any) -> tuple[Any, Any]:
         is_number = isinstance(
             leaf, float | list | np.ndarray | np.floating
         ) or eqx.is_inexact_array(leaf)
-        return jnp.asarray(inexact(jnp.asarray(leaf))) if is_number else leaf
+        return inexact(jnp.asarray(leaf)) if is_number else leaf
 
     trained, fixed = eqx.partition(
         jax.tree.map(
@@ -120,16 +123,19 @@ def train_kernel(
         require_choice("loss", loss, tuple(_LOSSES))
     method = optax.with_extra_args_support(optimizer or optax.adam(0.05))
     trained, fixed = _trainable(params)
+    is_small = False
     if not is_traced(rows, trained):
         # Outside the compiled loop, a mistake in the circuit gets its plain error.
         require_circuit(circuit, params)
-        record(circuit, np.asarray(rows[0]), eqx.combine(trained, fixed))
+        tape = record(circuit, np.asarray(rows[0]), eqx.combine(trained, fixed))
+        n = min(size, len(rows))
+        is_small = steps * n * (n + len(tape) * 2 ** len(tape.wires)) < _SMALL_WORK
 
-    def step(carry: Any, key: PRNGKeyArray, rows: Tensor, targets: Tensor) -> tuple[Any, Tensor]:
-        (trained, state), (key, noise) = carry, jax.random.split(key)
+    def step(carry: Any, i: int, rows: Tensor, targets: Tensor) -> tuple[Any, Tensor]:
+        (trained, state), (draw, noise) = carry, jax.random.split(jax.random.fold_in(key, i))
         options = {"jobs": jobs, "key": noise} if shots_of(circuit) else {}
         if size < len(rows):
-            chosen = jax.random.choice(key, len(rows), (size,), replace=False)
+            chosen = jax.random.choice(draw, len(rows), (size,), replace=False)
             rows, targets = jnp.asarray(rows)[chosen], jnp.asarray(targets)[chosen]
 
         def objective(trained: Any) -> Tensor:
@@ -147,10 +153,10 @@ def train_kernel(
 
     carry, history = (trained, method.init(trained)), []
     data = jnp.asarray(rows), jnp.asarray(targets)
-    compiled = jax.jit(lambda carry, i, *data: step(carry, jax.random.fold_in(key, i), *data))
+    advance = compiled(step, carry, 0, *data, is_small=is_small)
     with progress_bar(steps, "train_kernel", progress) as bar:
         for i in range(steps):
-            carry, value = compiled(carry, i, *data)
+            carry, value = advance(carry, i, *data)
             history.append(value)
             if progress and not is_traced(value):
                 bar.set_postfix(loss=float(value), refresh=False)

@@ -13,6 +13,7 @@ from jax.flatten_util import ravel_pytree
 
 from ...linalg.operators import Operator
 from ...runtime.arrays import Tensor
+from ...runtime.compiling import compiled
 from ..ensemble import Ensemble
 from . import exact
 from .bound import error_bound
@@ -21,6 +22,8 @@ from .layer import VariationalDiagonalizer
 _CHECK_EVERY = 10
 # Eigenvalues below this need no resolving, and it keeps the logarithm finite past the rank.
 _RIDGE = 1e-6
+# Up to this many angles, training ends before optimizing its code would.
+_FEW_ANGLES = 400
 
 
 class Limits(NamedTuple):
@@ -49,7 +52,6 @@ def _log_volumes(matrix: Tensor) -> Tensor:
     return -jnp.arange(len(matrix), 0, -1) @ jnp.log(factor.diagonal().real)
 
 
-@partial(jax.jit, static_argnums=3)
 @partial(jax.value_and_grad, has_aux=True)
 def _objective(
     layer: VariationalDiagonalizer, ensemble: Ensemble, stage: Tensor, device: Any
@@ -64,7 +66,6 @@ def _objective(
     return jnp.where(stage < 1, _log_volumes(matrix), cost), (cost, vectors)
 
 
-@partial(jax.jit, static_argnums=2)
 def _most_frequent(layer: VariationalDiagonalizer, ensemble: Ensemble, device: Any) -> Any:
     outcomes = jax.lax.top_k(layer.probabilities(ensemble, device=device), layer.k)[1]
     return outcomes, layer.vectors(outcomes, device)
@@ -74,15 +75,27 @@ class Trainer:
     """Trains a layer from any start. It needs 64-bit JAX."""
 
     def __init__(self, layer: VariationalDiagonalizer, operator: Operator, device: Any) -> None:
-        self._operator, self._ensemble, self._device = operator, Ensemble(operator), device
-        self._layer: Any = ravel_pytree(layer)[1]
+        self._operator, ensemble = operator, Ensemble(operator)
+        flat, self._layer = ravel_pytree(layer)
+
+        def objective(flat: Tensor, stage: Tensor) -> Any:
+            values, gradient = _objective(self._layer(flat), ensemble, stage, device)
+            return values, ravel_pytree(gradient)[0]
+
+        def most_frequent(flat: Tensor) -> Any:
+            return _most_frequent(self._layer(flat), ensemble, device)
+
+        is_small = len(flat) <= _FEW_ANGLES and layer.n_qubits <= 5
+        self._objective = compiled(objective, flat, 1.0, is_small=is_small)
+        if not layer.is_partial:
+            self._most_frequent = compiled(most_frequent, flat, is_small=is_small)
         self._stages = [0.0, 1.0] if layer.is_partial else [1.0]
         if layer.variant == "adaptive":
             self._stages = [0.0, 0.5, 1.0]
 
     def _estimate(self, flat: np.ndarray, vectors: Tensor) -> Estimate:
         if vectors is None:
-            outcomes, vectors = _most_frequent(self._layer(flat), self._ensemble, self._device)
+            outcomes, vectors = self._most_frequent(flat)
         else:
             outcomes = np.arange(len(vectors))
         vectors = np.asarray(vectors)
@@ -100,9 +113,8 @@ class Trainer:
         latest: list[Any] = []
 
         def evaluate(flat: np.ndarray, stage: float) -> tuple[float, np.ndarray]:
-            layer = self._layer(flat)
-            (value, latest[:]), gradient = _objective(layer, self._ensemble, stage, self._device)
-            return float(value), np.asarray(ravel_pytree(gradient)[0])
+            (value, latest[:]), gradient = self._objective(flat, stage)
+            return float(value), np.asarray(gradient)
 
         def bound(flat: np.ndarray, give_up_above: float) -> float:
             _, values, vectors = self._estimate(flat, latest[1])

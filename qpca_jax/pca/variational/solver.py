@@ -82,8 +82,7 @@ def diagonalize(
     depth = default_depth(n_qubits, n_vectors, real, surplus=1.3 if backend else 2)
     depth = depth if max_depth is None else min(depth, as_count("max_depth", max_depth, least=0))
 
-    # Compiled code is cached by the ansatz's identity, and a user's may have a changed closure.
-    options = {"method": method, "cost": cost, "ansatz": ansatz and partial(ansatz)}
+    options = {"method": method, "cost": cost, "ansatz": ansatz}
     make = partial(VariationalDiagonalizer, n_qubits, k, depth=depth, real=real, **options)
     starts = [make(params=params, key=int(rng.integers(2**31))) for _ in range(_STARTS)]
     if params is not None:
