@@ -12,6 +12,8 @@ from benchmarks.workloads import workload
 from examples.sensors import load
 
 N_OLD, N_ROWS = 450, 500
+# The method of Naveh et al. spends nothing on checking itself.
+PAPER = {"method": "maxdet", "n_probes": 0}
 # The fit was tuned on 2011.
 YEARS = (2012, 2013, 2014, 2015)
 
@@ -69,7 +71,7 @@ def against_paper(kernels, w, shots, overlap):
         ours, report = update(K, replayed(K, w, shots, seed, overlap=overlap))
         # The paper's method gets the circuits of our probes as more overlap.
         wider = overlap + -(-report.n_probes // report.n_new)
-        paper, _ = update(K, replayed(K, w, shots, seed, overlap=wider, method="maxdet"))
+        paper, _ = update(K, replayed(K, w, shots, seed, overlap=wider, **PAPER))
         runs.append((paper, ours, 0.5 <= report.error_estimate / ours <= 2))
     paper, ours, hits = np.transpose(runs)
     row = {"qubits": w, "shots": shots or "exact", "overlap": overlap}

@@ -5,7 +5,7 @@ from bisect import bisect_left
 import numpy as np
 import pytest
 
-from benchmarks.completion_cases import replayed, uniform_kernel, update
+from benchmarks.completion_cases import PAPER, replayed, uniform_kernel, update
 
 OVERLAPS = {"states": range(24, 80, 8), "maxdet": range(200, 448, 8)}
 
@@ -13,9 +13,10 @@ OVERLAPS = {"states": range(24, 80, 8), "maxdet": range(200, 448, 8)}
 def circuits_needed(K, shots, seed, method):
     """Return the cost of the smallest overlap that is enough, or that of measuring everything."""
     costs = [50 * 49 // 2 + 50 * 450]
+    options = PAPER if method == "maxdet" else {}
 
     def is_enough(overlap):
-        error, report = update(K, replayed(K, 4, shots, seed, overlap=overlap, method=method))
+        error, report = update(K, replayed(K, 4, shots, seed, overlap=overlap, **options))
         costs.extend([report.n_evaluated] * (error <= 0.1))
         return error <= 0.1
 

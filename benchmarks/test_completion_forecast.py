@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 import qpca_jax as qj
-from benchmarks.completion_cases import replayed, turbine_windows
+from benchmarks.completion_cases import PAPER, replayed, turbine_windows
 from examples.sensors import SHOTS, forecast, nystroem, sensor_kernel
 
 STREAMS = {
     "all measured": {},
     "states": {"overlap": 48},
     "landmarks": {"overlap": 48, "method": "landmarks"},
-    "maxdet": {"overlap": 50, "method": "maxdet"},
+    "maxdet": {"overlap": 50, **PAPER},
 }
 
 

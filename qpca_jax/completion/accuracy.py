@@ -1,7 +1,6 @@
 """Estimate how wrong completed entries are, and say when that is too wrong."""
 
-import numbers
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -53,9 +52,3 @@ def assess(wrong: float, completed: np.ndarray, shots: int | None) -> Accuracy:
     noise = shot_variance(completed, shots).mean()
     # The truth is the estimate plus errors that are about orthogonal to it.
     return Accuracy(wrong, float(size + wrong), float(spread + wrong), float(noise))
-
-
-def as_tolerance(tolerance: Any) -> float:
-    if not isinstance(tolerance, numbers.Real) or not 0 < float(tolerance) < np.inf:
-        raise ValueError(f"tolerance must be a positive number, not {tolerance!r}.")
-    return float(tolerance)

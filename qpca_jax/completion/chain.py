@@ -50,6 +50,12 @@ def _within(chain: Chain, nodes: np.ndarray) -> Iterator[slice]:
     return map(slice, edges, edges[1:])
 
 
+def _as_slice(indices: np.ndarray) -> np.ndarray | slice:
+    """Return rising indices as a slice if they have no gaps, since a slice copies nothing."""
+    is_run = len(indices) and indices[-1] - indices[0] == len(indices) - 1
+    return slice(indices[0], indices[-1] + 1) if is_run else indices
+
+
 def overlay(
     out: np.ndarray, chain: Chain, rows: np.ndarray, columns: np.ndarray, raw: bool
 ) -> None:
@@ -57,10 +63,12 @@ def overlay(
     for view, down, across in ((out, rows, columns), (out.T, columns, rows)):
         for block, span in zip(chain, _within(chain, down), strict=True):
             if span.start < span.stop:
-                present, found = places(across, block.clique)
+                present, found = map(_as_slice, places(across, block.clique))
                 strip = block.measured if raw else block.link.strip
-                values = strip[np.ix_(down[span] - block.start, present)]
-                view[span, found] = np.where(np.isnan(values), view[span, found], values)
+                values = strip[_as_slice(down[span] - block.start)][:, present]
+                if np.isnan(values).any():
+                    values = np.where(np.isnan(values), view[span, found], values)
+                view[span, found] = values
 
 
 def _backward(out: np.ndarray, chain: Chain, rows: np.ndarray, columns: np.ndarray) -> None:

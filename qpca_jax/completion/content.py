@@ -8,19 +8,11 @@ import numpy as np
 
 from .chain import Block, overlay, places, read
 from .growth import Edges, Fit, empty_fit, join_edges
+from .linear import leave_one_out
+from .settings import Settings
 from .sources import Signature
 
-
-class Settings(NamedTuple):
-    """The options of a `KernelStream`. `seed` is the data of its key."""
-
-    overlap: Any
-    method: str
-    tolerance: float
-    budget: int | None
-    n_probes: int | None
-    shots: int | None
-    seed: list[int] | None
+_SAMPLED_ROWS = 128
 
 
 class Probes(NamedTuple):
@@ -86,6 +78,10 @@ class Content:
     def states(self, rows: np.ndarray | slice) -> np.ndarray:
         return self.fit.model.states[self.in_fit(self.nodes[rows])]
 
+    def probed_states(self) -> np.ndarray:
+        """Return what the states make of the probes."""
+        return self.fit.model.pairs(*map(self.in_fit, self.probes[:2]))
+
     def measured(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the entries between sorted positions as they were measured, or NaN."""
         out = np.full((len(rows), len(columns)), np.nan)
@@ -99,6 +95,19 @@ class Content:
             return self.measured(rows, columns)
         return read(self.chain, self.nodes[rows], self.nodes[columns])
 
+    def sample_beyond(self, overlap: np.ndarray) -> np.ndarray:
+        """Return evenly spaced positions outside an overlap."""
+        others = np.setdiff1d(np.arange(len(self)), overlap)
+        return others[:: len(others) // _SAMPLED_ROWS + 1]
+
+    def linear_error(
+        self, overlap: np.ndarray, sides: np.ndarray, sample: np.ndarray, cutoff: float
+    ) -> float:
+        """Estimate the mean square error of regressing `sides` out to the sample, unprobed."""
+        near, far = self.linear(overlap, overlap), self.linear(overlap, sample)
+        known = self.is_measured(overlap, sample)
+        return leave_one_out(near, sides, far, known, cutoff, self.settings.shots)[1]
+
     def estimate(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the better of the two estimates between sorted positions."""
         if not self.uses_states:
@@ -106,6 +115,19 @@ class Content:
         out = self.fit.model.block(self.states(rows), self.states(columns))
         out[places(columns, rows)] = 1
         return out
+
+    def kernel(self, rows: np.ndarray, columns: np.ndarray, raw: bool) -> np.ndarray:
+        """Return `estimate` on the scale of the kernel, and if `raw` with the measured entries."""
+        out = self.estimate(rows, columns)
+        if raw:
+            measured = self.measured(rows, columns)
+            np.copyto(out, measured, where=~np.isnan(measured))
+        out *= np.sqrt(self.diagonal[rows, None])
+        out *= np.sqrt(self.diagonal[columns])
+        return out
+
+    def is_measured(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return ~np.isnan(self.measured(rows, columns))
 
     def edges(self, start: int, stop: int) -> Edges:
         """Return the entries that were measured for a range of the fit's members."""

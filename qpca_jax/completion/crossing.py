@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from .accuracy import assess, mean_square_error
+from .accuracy import Accuracy, assess, mean_square_error
 from .content import Content
 from .growth import fit_outside
 from .landmarks import choose_overlap, wider_overlap
 from .linear import noise_cutoff, regress
 from .meter import Meter
-from .update import count_probes, draw_probes
+from .probes import beyond, count_probes, draw_probes
 
 _REHEARSED_ROWS = 32
 
@@ -28,30 +28,46 @@ def _by_regression(content: Content, overlap: np.ndarray, sides: np.ndarray) -> 
     return completed
 
 
-def _prefers_states(content: Content, overlap: np.ndarray) -> bool:
-    """Follow the stream's choice. If no probe has informed it, rehearse on measured rows."""
-    everything = np.arange(len(content))
-    rows = np.setdiff1d(everything, overlap)[-_REHEARSED_ROWS:]
-    is_fitted = len(content.fit.model.states) == len(content.members)
-    if content.uses_states or len(content.chain) > 1 or not is_fitted or not rows.size:
-        return content.uses_states
-    truth = content.measured(rows, everything)
-    errors = [
+def _rehearsed_states(content: Content, overlap: np.ndarray) -> float | None:
+    """Complete measured rows again, and return the states' mean square error if they do best."""
+    others = np.setdiff1d(np.arange(len(content)), overlap)
+    if not others.size or len(content.fit.model.states) < len(content.members):
+        return None
+    rows = others[-_REHEARSED_ROWS:]
+    truth = content.measured(rows, np.arange(len(content)))
+    ours, theirs = (
         by(content, overlap, truth[:, overlap]) - truth for by in (_by_states, _by_regression)
-    ]
-    return bool(np.linalg.norm(errors[0]) < np.linalg.norm(errors[1]))
+    )
+    if not content.uses_states and np.linalg.norm(ours) >= np.linalg.norm(theirs):
+        return None
+    return mean_square_error(ours[:, others], truth[:, others], content.settings.shots)
 
 
-def _completed(content: Content, meter: Meter, overlap: np.ndarray) -> np.ndarray:
+def _error_of_states(content: Content, overlap: np.ndarray) -> float | None:
+    """Return the mean square error to expect from the states, or None to use the regression."""
+    if len(content.chain) == 1 and len(overlap) < len(content):
+        # No probe has informed the stream's choice yet.
+        return _rehearsed_states(content, overlap)
+    if not content.uses_states:
+        return None
+    residuals, values = content.probed_states() - content.probes.values, content.probes.values
+    return mean_square_error(residuals, values, content.settings.shots) if values.size else 0.0
+
+
+def _completed(content: Content, meter: Meter, overlap: np.ndarray) -> tuple[np.ndarray, float]:
+    """Return the entries, and their mean square error as far as it shows without probes."""
     sides, settings = meter.sides(overlap), content.settings
-    if _prefers_states(content, overlap):
-        return _by_states(content, overlap, sides)
-    if len(overlap) == len(content) and (settings.overlap is None or not settings.shots):
-        return sides
-    return _by_regression(content, overlap, sides)
+    sample = content.sample_beyond(overlap)
+    if (wrong := _error_of_states(content, overlap)) is not None:
+        return _by_states(content, overlap, sides), wrong if sample.size else 0.0
+    if not sample.size and (settings.overlap is None or not settings.shots):
+        return sides, 0.0
+    cutoff = content.chain[-1].link.cutoff
+    wrong = content.linear_error(overlap, sides, sample, cutoff) if sample.size else 0.0
+    return _by_regression(content, overlap, sides), wrong
 
 
-def _to_tolerance(content: Content, meter: Meter) -> np.ndarray:
+def _to_tolerance(content: Content, meter: Meter) -> tuple[np.ndarray, Accuracy]:
     """Widen the overlap until probes of the test rows meet the tolerance, or the budget ends."""
     n, settings = len(meter.rows), content.settings
     most = len(content)
@@ -60,23 +76,28 @@ def _to_tolerance(content: Content, meter: Meter) -> np.ndarray:
     overlap = choose_overlap(content, min(content.auto_overlap, most))
     pairs = draw_probes(content, n, overlap)
     while True:
-        entries = _completed(content, meter, overlap)
-        rows, columns = (ends[~np.isin(pairs[1], overlap)] for ends in pairs)
+        entries, wrong = _completed(content, meter, overlap)
+        rows, columns = beyond(pairs, overlap)
         if len(overlap) >= most:
-            return entries
+            return entries, assess(wrong, entries, settings.shots)
         if rows.size:
             values = meter.pairs(rows, columns)
             wrong = mean_square_error(entries[rows, columns] - values, values, settings.shots)
-            if assess(wrong, entries, settings.shots).relative_error <= settings.tolerance:
-                return entries
+            accuracy = assess(wrong, entries, settings.shots)
+            if accuracy.relative_error <= settings.tolerance:
+                return entries, accuracy
         overlap = wider_overlap(content, overlap, most)
 
 
-def crossed(content: Content, meter: Meter) -> np.ndarray:
+def crossed(content: Content, meter: Meter) -> tuple[np.ndarray, Accuracy]:
     """Return the entries of the meter's rows against all rows, from the next update's overlap."""
-    meter.own_diagonal()
-    if (size := content.settings.overlap) == "auto":
-        entries = _to_tolerance(content, meter)
+    size, method = content.settings[:2]
+    # The diagonal cancels from entries that are returned as they were measured.
+    if size is not None or method == "states":
+        meter.own_diagonal()
+    if size == "auto":
+        entries, accuracy = _to_tolerance(content, meter)
     else:
-        entries = _completed(content, meter, choose_overlap(content, size))
-    return entries * np.sqrt(np.outer(meter.diagonal, content.diagonal))
+        entries, wrong = _completed(content, meter, choose_overlap(content, size))
+        accuracy = assess(wrong, entries, content.settings.shots) if wrong else Accuracy()
+    return entries * np.sqrt(np.outer(meter.diagonal, content.diagonal)), accuracy

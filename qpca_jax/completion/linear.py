@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..kernels.repair import nearest_psd, shot_variance
+from ..runtime.arrays import squared_norms
+from .accuracy import mean_square_error
 
 # Added to the diagonal of K[U, U], so that what rounding leaves of its null space is not inverted.
 JITTER = 2e-13
@@ -77,22 +79,31 @@ def attach(overlap: np.ndarray, strip: np.ndarray, shots: int | None) -> Link:
 
 
 def leave_one_out(
-    overlap: np.ndarray, sides: np.ndarray, far: np.ndarray, cutoff: float, shots: int | None
+    overlap: np.ndarray,
+    sides: np.ndarray,
+    far: np.ndarray,
+    is_measured: np.ndarray,
+    cutoff: float,
+    shots: int | None,
 ) -> tuple[np.ndarray, float]:
     """Predict each measured K[new, U] from the other overlap rows, and return the residuals.
 
-    Also return the factor that takes their mean square to that of the errors in K[new, old],
-    given `far` = K[U, old]. An entry's error scales with the lengths of the parts of its two rows
-    that the overlap does not span, and those are known for the old rows too.
+    Also return the mean square error that they imply for K[new, old], given `far` = K[U, old] and
+    which of that `is_measured`. An entry's error scales with the lengths of the parts of its two
+    rows that the overlap does not span, and those are known for the old rows too.
     """
     values, vectors = np.linalg.eigh(overlap)
     ridge = max(cutoff, noise_cutoff(sides, shots)) / 2 + JITTER
     root = vectors / np.sqrt(values.clip(0) + ridge)
 
     def unspanned(rows: np.ndarray) -> np.ndarray:
-        return (1 - ((rows @ root) ** 2).sum(1)).clip(0) + ridge
+        return (1 - squared_norms(rows @ root)).clip(0) + ridge
 
-    left_out = 1 / (root**2).sum(1)
+    left_out = 1 / squared_norms(root)
     residuals = sides @ root @ root.T * left_out
-    new = unspanned(sides).mean()
-    return residuals, new * unspanned(far.T).mean() / (new * left_out + residuals**2).mean()
+    new, old = unspanned(sides).mean(), unspanned(far.T)
+    # Where `far` is itself completed, each overlap on the way has added its error. Seen from
+    # those, the new rows are on average half as far off as the old row is from this one.
+    seen = new + (1 - is_measured.mean(0)) * (old - new).clip(0) / 2
+    reach = (seen * old).mean() / (new * left_out + residuals**2).mean()
+    return residuals, reach * mean_square_error(residuals, sides, shots)

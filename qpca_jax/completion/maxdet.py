@@ -1,12 +1,14 @@
 """The maximum-determinant completion of a whole matrix: repair its blocks, then call chompack."""
 
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .accuracy import mean_square_error
 from .linear import JITTER, attach, leave_one_out
 from .patterns import Step
+
+_SAMPLED_ROWS = 64
 
 
 class LinearEstimate(NamedTuple):
@@ -21,23 +23,31 @@ class LinearEstimate(NamedTuple):
     residuals: np.ndarray
 
 
-def _chompack(matrix: np.ndarray, mask: np.ndarray, order: np.ndarray) -> np.ndarray:
-    """Complete positive semidefinite blocks. Reversed, `order` eliminates rows without fill-in."""
+def _chompack(matrix: np.ndarray, mask: np.ndarray, steps: list[Step]) -> np.ndarray:
+    """Complete positive semidefinite blocks. Reversed, the steps are chompack's supernodes.
+
+    Its own symbolic analysis and sparse copies loop over every entry in Python, and take fifty
+    times as long as the completion. So it is handed the cliques and a dense matrix.
+    """
     import chompack
     import cvxopt
 
-    pattern = cvxopt.spmatrix(1.0, *map(cvxopt.matrix, np.nonzero(np.tril(mask))))
-    symbolic = chompack.symbolic(pattern, p=order[::-1].tolist())
-    rows = np.ravel(symbolic.p)
-    jittered = matrix + JITTER * np.eye(len(matrix))
-    # Adding a sparse matrix to a cspmatrix takes cubic time, so write its blocks directly.
-    blocks = [
-        jittered[np.ix_(rows[list(own)], rows[list(clique)])].ravel()
-        for own, clique in zip(symbolic.supernodes(), symbolic.cliques(), strict=True)
-    ]
-    known = chompack.cspmatrix(symbolic, blkval=cvxopt.matrix(np.concatenate(blocks)))
-    completed = chompack.psdcompletion(known, reordered=False, tol=JITTER / len(matrix))
-    return np.where(mask, matrix, completed)
+    order = np.concatenate([step.rows for step in steps])[::-1]
+    back = np.argsort(order)
+    cliques = [np.sort(back[np.concatenate(step)]) for step in reversed(steps)]
+    dense = matrix[np.ix_(order, order)]
+    np.fill_diagonal(dense, 1 + JITTER)
+    known: Any = chompack.cspmatrix.__new__(chompack.cspmatrix)
+    known._is_factor, known.spmatrix = False, lambda **_: dense.T
+    known.symb = SimpleNamespace(
+        n=len(matrix),
+        Nsn=len(steps),
+        snptr=np.cumsum([0] + [len(step.rows) for step in reversed(steps)]).tolist(),
+        sncolptr=np.cumsum([0, *map(len, cliques)]).tolist(),
+        snrowidx=cvxopt.matrix(np.concatenate(cliques)),
+    )
+    completed = np.asarray(chompack.psdcompletion(known, tol=JITTER / len(matrix))).T
+    return np.where(mask, matrix, completed[np.ix_(back, back)])
 
 
 def linear_estimate(
@@ -59,21 +69,18 @@ def linear_estimate(
         _write(matrix, rows, clique, link.strip)
         cutoffs.append(link.cutoff)
     if is_chordal and len(steps) > 1:
-        matrix = _chompack(matrix, mask, order)
-    residuals = np.full(mask.shape, np.nan)
-    wrong = 0.0
+        matrix = _chompack(matrix, mask, steps)
+    residuals, total = np.full(mask.shape, np.nan), 0.0
     for (rows, overlap), start, cutoff in zip(steps, starts, cutoffs, strict=False):
-        if (far := np.setdiff1d(order[:start], overlap)).size:
-            between = np.ix_(rows, overlap)
-            blocks = (
-                matrix[np.ix_(overlap, overlap)],
-                measured[between],
-                matrix[np.ix_(overlap, far)],
+        if (far := order[:start][~mask[rows[0], order[:start]]]).size:
+            # Single rows come by the thousand, so each needs only a sample of the old ones.
+            sample = np.ix_(overlap, far[:: len(far) // (_SAMPLED_ROWS * len(rows)) + 1])
+            between, near = np.ix_(rows, overlap), matrix[np.ix_(overlap, overlap)]
+            residuals[between], wrong = leave_one_out(
+                near, measured[between], matrix[sample], mask[sample], cutoff, shots
             )
-            residuals[between], reach = leave_one_out(*blocks, cutoff, shots)
-            share = 2 * len(rows) * len(far) / np.count_nonzero(~mask)
-            wrong += share * reach * mean_square_error(residuals[between], measured[between], shots)
-    return LinearEstimate(matrix, wrong, residuals)
+            total += 2 * len(rows) * len(far) * wrong
+    return LinearEstimate(matrix, total / max(1, np.count_nonzero(~mask)), residuals)
 
 
 def _write(matrix: np.ndarray, rows: np.ndarray, columns: np.ndarray, block: np.ndarray) -> None:

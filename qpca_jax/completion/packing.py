@@ -7,11 +7,14 @@ import jax
 import numpy as np
 
 from .chain import Block
-from .content import Content, Probes, Settings
+from .content import Content, Probes
 from .growth import Fit
 from .linear import Link
+from .settings import Settings
 from .sources import Signature
 from .states import StateModel
+
+Packed = tuple[dict[str, Any], dict[str, np.ndarray]]
 
 _PLAIN = ("columns", "uses_states", "auto_overlap", "n_calls")
 _ARRAYS = ("rows", "nodes", "diagonal", "reference")
@@ -25,7 +28,7 @@ def _cut(flat: np.ndarray, sizes: Any) -> list[np.ndarray]:
     return np.split(flat, np.cumsum(sizes, dtype=int))[:-1]
 
 
-def pack(content: Content) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def pack(content: Content) -> Packed:
     """Return what `unpack` needs."""
     chain, (model, *review), signature = content.chain, content.fit, content.signature
     settings = {name: getattr(content, name) for name in _PLAIN}
@@ -92,17 +95,26 @@ def unpack(settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Con
     )
 
 
-def pack_params(params: Any, arrays: dict[str, np.ndarray]) -> Any:
+def pack_params(params: Any) -> Packed:
+    """Return a copy of `params` for `unpack_params`, or nothing if that would take pickle."""
+    arrays: dict[str, np.ndarray] = {}
+    try:
+        return {"params": _described(params, arrays)}, arrays
+    except TypeError:
+        return {}, {}
+
+
+def _described(params: Any, arrays: dict[str, np.ndarray]) -> Any:
     """Describe numbers in lists, tuples and dicts as JSON. Raise TypeError for anything else."""
     if params is None or type(params) in (bool, int, float, str):
         return params
     if isinstance(params, np.ndarray | np.generic | jax.Array) and params.dtype != object:
-        arrays[name := f"params_{len(arrays)}"] = np.asarray(params)
+        arrays[name := f"params_{len(arrays)}"] = np.array(params)
         return ["array", name]
     if type(params) not in (list, tuple, dict):
         raise TypeError(f"{type(params).__name__} cannot be stored without pickle.")
     items: Any = params.items() if isinstance(params, dict) else params
-    return [type(params).__name__, [pack_params(item, arrays) for item in items]]
+    return [type(params).__name__, [_described(item, arrays) for item in items]]
 
 
 def unpack_params(packed: Any, arrays: Mapping[str, np.ndarray]) -> Any:

@@ -2,64 +2,42 @@
 
 import copy
 import os
+import threading
 import warnings
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
-import jax
 import numpy as np
 import pennylane as qp
 from jaxtyping import Bool, Float
 
 from ..circuits.tapes import require_circuit
 from ..kernels.repair import as_symmetric
-from ..linalg.products import mirror_lower
 from ..runtime import storage
-from ..runtime.arrays import inexact, is_traced
-from ..runtime.checks import as_count, as_key, as_rows, require_choice
+from ..runtime.checks import as_count
 from ..runtime.memory import require_memory
-from .accuracy import TOLERANCE, CompletionWarning, as_tolerance
-from .content import Content, Settings
+from .accuracy import TOLERANCE, CompletionWarning
+from .admission import admitted, require_same_circuit, signed
+from .content import Content
 from .crossing import crossed
 from .meter import Meter
-from .packing import pack, pack_params, unpack, unpack_params
+from .packing import Packed, pack, pack_params, unpack, unpack_params
+from .selection import positions, select
+from .settings import as_settings
 from .sources import CircuitSource, MatrixSource, Source
 from .update import StreamReport, extended
 
 _KIND, _VERSION = "KernelStream", 1
 
 
-def _settings(
-    shots: int | None,
-    overlap: int | str | None = None,
-    method: str | None = None,
-    tolerance: float = TOLERANCE,
-    budget: int | None = None,
-    n_probes: int | None = None,
-    key: Any = None,
-) -> Settings:
-    if isinstance(overlap, str):
-        require_choice("overlap, if not a number or None,", overlap, ("auto",))
-    elif overlap is not None:
-        overlap = as_count("overlap", overlap)
-    if method is None:
-        method = "maxdet" if overlap is None else "states"
-    require_choice("method", method, ("states", "landmarks", "maxdet"))
-    if overlap == "auto" and n_probes == 0:
-        raise ValueError('overlap="auto" is steered by its probes, so n_probes cannot be 0.')
-    if budget is not None and overlap != "auto":
-        raise ValueError('budget limits what overlap="auto" spends. Pass that too, or no budget.')
-    return Settings(
-        overlap,
-        method,
-        as_tolerance(tolerance),
-        None if budget is None else as_count("budget", budget),
-        None if n_probes is None else as_count("n_probes", n_probes, least=0),
-        shots,
-        None if key is None else jax.random.key_data(as_key(key)).tolist(),
+def _warn_of_overlap(detail: str) -> None:
+    message = (
+        f"The overlap looks too small for these rows: {detail}. Raise the overlap or the budget, "
+        'or pass overlap="auto".'
     )
+    warnings.warn(message, CompletionWarning, stacklevel=3)
 
 
 class KernelStream:
@@ -73,15 +51,15 @@ class KernelStream:
     `method` is `"states"`, the default with an overlap, which fits state vectors and chooses the
     old rows by pivoting; `"landmarks"`, Eq. 24 of Naveh et al. on those rows; or `"maxdet"`, their
     method, on the latest rows. `n_probes` more entries check each update: by default two for
-    each new row, from 8 to 64, and none for `"maxdet"`. `key` seeds the shot noise. Results are
-    NumPy arrays in double precision.
+    each new row, from 8 to 64. `key` seeds the shot noise. Results are NumPy arrays in double
+    precision.
 
     Examples:
         >>> @qp.qnode(qp.device("lightning.qubit", wires=1))
         ... def circuit(x):
         ...     qp.RY(x[0], wires=0)
         >>> X = 0.4 * np.arange(8)[:, None]
-        >>> stream = qj.KernelStream(circuit, overlap=3, method="maxdet")
+        >>> stream = qj.KernelStream(circuit, overlap=3, method="maxdet", n_probes=0)
         >>> stream.extend(X[:6]).n_evaluated, stream.extend(X[6:]).n_evaluated
         (15, 7)
         >>> print(stream.matrix([0], [7]).round(6))
@@ -102,15 +80,24 @@ class KernelStream:
         key: Any = None,
     ) -> None:
         require_circuit(circuit, params)
-        self._source: Source = CircuitSource(circuit, params, jobs)
-        options = overlap, method, tolerance, budget, n_probes, key
-        self._content = Content(_settings(self._source.shots, *options))
+        source = CircuitSource(circuit, params, jobs)
+        settings = as_settings(source.shots, overlap, method, tolerance, budget, n_probes, key)
+        self._start(source, Content(settings))
 
-    @classmethod
-    def _of(cls, source: Source, content: Content) -> Self:
-        stream = cls.__new__(cls)
-        stream._source, stream._content = source, content
-        return stream
+    def _start(self, source: Source, content: Content, params: Packed | None = None) -> Self:
+        self._source, self._content = source, content
+        # The params that the entries belong to, in case their owner changes them in place.
+        self._params = params
+        # What a failed `extend` had measured, for its retry.
+        self._unfinished: Meter | None = None
+        self._lock = threading.RLock()
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("_source", "_content", "_params")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._start(state["_source"], state["_content"], state.get("_params"))
 
     @classmethod
     def replay(
@@ -123,7 +110,7 @@ class KernelStream:
         shots = None if shots is None else as_count("shots", shots)
         n_qubits = None if n_qubits is None else as_count("n_qubits", n_qubits)
         source = MatrixSource(np.asarray(as_symmetric(K), float), shots, n_qubits)
-        return cls._of(source, Content(_settings(shots, **options)))
+        return cls.__new__(cls)._start(source, Content(as_settings(shots, **options)))
 
     def __len__(self) -> int:
         return len(self._content)
@@ -153,105 +140,43 @@ class KernelStream:
         """The shots behind each measured entry, or None if they are exact."""
         return self._content.settings.shots
 
-    def _require_same_circuit(self) -> None:
-        content, source = self._content, self._source
-        fix = "Old and new entries would not belong to one kernel. Start a new stream."
-        if source.shots != self.shots:
-            raise ValueError(
-                f"The circuit has changed from {self.shots} shots to {source.shots}. {fix}"
-            )
-        if content.signature and not content.signature.matches(
-            source.signature(content.rows[content.reference])
-        ):
-            raise ValueError(
-                f"The circuit or its params have changed since the stream began. {fix}"
-            )
-
-    def _signed(self, content: Content, rows: np.ndarray) -> Content:
-        """Record what the circuit does on the rows that best show a change: the extreme ones."""
-        sizes = abs(rows.reshape(len(rows), -1))
-        reference = np.unique([sizes.min(1).argmax(), sizes.sum(1).argmax()])
-        if content.signature and np.array_equal(rows[reference], content.rows[content.reference]):
-            return replace(content, reference=reference)
-        return replace(
-            content, reference=reference, signature=self._source.signature(rows[reference])
-        )
-
-    def _checked(self, name: str, X: Any) -> tuple[np.ndarray, list[str] | None]:
-        """Return a private copy of new rows, and the column names that the stream then has."""
-        if is_traced(X):
-            raise ValueError(
-                "A KernelStream changes in place, so it cannot be used under jit or grad."
-            )
-        rows, content = inexact(np.asarray(as_rows(name, X))) + 0.0, self._content
-        if len(self) and rows.shape[1:] != content.rows.shape[1:]:
-            raise ValueError(
-                f"A row of {name} has shape {rows.shape[1:]}, but the stream's rows have shape "
-                f"{content.rows.shape[1:]}. A single row is [row]."
-            )
-        columns = list(map(str, X.columns)) if hasattr(X, "columns") else content.columns
-        if content.columns not in (None, columns):
-            raise ValueError(
-                f"{name} has the columns {columns}, but the stream has {content.columns}."
-            )
-        self._require_same_circuit()
-        return rows, columns
-
     def extend(self, X_new: Any) -> StreamReport:
-        """Add rows, and return what that cost. If it fails, the stream is as it was."""
-        rows, columns = self._checked("X_new", X_new)
-        old = self._content
-        every = np.concatenate([old.rows, rows]) if len(old) else rows
-        meter = Meter(old, self._source, rows)
-        content, report = extended(replace(self._signed(old, every), columns=columns), meter)
-        if report.overlap_too_small:
-            message = (
-                "The overlap looks too small for these rows: see the report's error_estimate. "
-                'Raise the overlap or the budget, or pass overlap="auto".'
-            )
-            warnings.warn(message, CompletionWarning, stacklevel=2)
-        self._content = content
-        return report
+        """Add rows, and return what that cost.
+
+        If it fails, the stream is as it was, and a retry does not pay for the same entries again.
+        """
+        with self._lock:
+            old, source = self._content, self._source
+            rows, columns = admitted(old, source, "X_new", X_new)
+            every = np.concatenate([old.rows, rows]) if len(old) else rows
+            old = replace(signed(old, source, every), columns=columns)
+            if not (self._unfinished and self._unfinished.is_for(old, rows)):
+                self._unfinished = Meter(old, source, rows)
+            content, report = extended(old, self._unfinished)
+            if report.overlap_too_small:
+                _warn_of_overlap("see the report's error_estimate")
+            self._params = pack_params(self.params)
+            self._content, self._unfinished = content, None
+            return report
 
     def cross(self, X_test: Any) -> Float[np.ndarray, "m n"]:
         """Return the kernel of test rows against the stream's rows, without adding them.
 
         They are measured against the overlap only, and a later `extend` reuses those entries.
         """
-        rows, _ = self._checked("X_test", X_test)
-        if not len(self):
-            raise ValueError("The stream has no rows yet. Call extend first.")
-        require_memory(
-            "The kernel block", (len(rows), len(self)), float, "Cross fewer rows at once."
-        )
-        meter = Meter(self._content, self._source, rows)
-        entries = crossed(self._content, meter)
-        self._content = meter.settled(self._content, keep=True)
+        with self._lock:
+            content = self._content
+            rows, _ = admitted(content, self._source, "X_test", X_test)
+            if not len(content):
+                raise ValueError("The stream has no rows yet. Call extend first.")
+            shape = len(rows), len(content)
+            require_memory("The kernel block", shape, float, "Cross fewer rows at once.")
+            meter = Meter(content, self._source, rows)
+            entries, accuracy = crossed(content, meter)
+            self._content, self._unfinished = meter.settled(content, keep=True), None
+        if accuracy.is_poor(content.settings.tolerance):
+            _warn_of_overlap(f"their entries have a relative error of about {accuracy.error:.2g}")
         return entries
-
-    def _positions(self, name: str, selection: Any) -> np.ndarray:
-        everything = np.arange(len(self))
-        if selection is None or isinstance(selection, slice):
-            return everything[selection or slice(None)]
-        index = np.atleast_1d(selection)
-        try:
-            return everything[index.reshape(len(index)) if index.size else []]
-        except (IndexError, ValueError) as error:
-            raise ValueError(
-                f"{name} must be a slice, a list of row numbers or a boolean mask, for a stream "
-                f"of {len(self)} rows: {error}"
-            ) from error
-
-    def _select(self, read: Any, rows: Any, cols: Any) -> np.ndarray:
-        """Call `read` on sorted, distinct positions, and put the result in the order asked for."""
-        wanted = self._positions("rows", rows), self._positions("cols", cols)
-        require_memory("The kernel block", tuple(map(len, wanted)), float, "Pass rows= and cols=.")
-        (down, i), (across, j) = (np.unique(side, return_inverse=True) for side in wanted)
-        out = read(down, across)
-        if np.array_equal(down, across):
-            out = mirror_lower(out)
-        is_in_order = np.array_equal(down, wanted[0]) and np.array_equal(across, wanted[1])
-        return out if is_in_order else out[np.ix_(i, j)]
 
     def matrix(
         self, rows: Any = None, cols: Any = None, *, raw: bool = False
@@ -262,33 +187,25 @@ class KernelStream:
         `raw=True`, the measured entries are as they came, without repair or denoising.
         """
         content = self._content
-
-        def read(down: np.ndarray, across: np.ndarray) -> np.ndarray:
-            out = content.estimate(down, across)
-            if raw:
-                measured = content.measured(down, across)
-                np.copyto(out, measured, where=~np.isnan(measured))
-            out *= np.sqrt(content.diagonal[down, None])
-            out *= np.sqrt(content.diagonal[across])
-            return out
-
-        return self._select(read, rows, cols)
+        return select(partial(content.kernel, raw=raw), rows, cols, len(content))
 
     def mask(self, rows: Any = None, cols: Any = None) -> Bool[np.ndarray, "m n"]:
         """Return which entries were measured. Probes do not count, as no estimate uses them."""
-        return self._select(lambda *sides: ~np.isnan(self._content.measured(*sides)), rows, cols)
+        content = self._content
+        return select(content.is_measured, rows, cols, len(content))
 
     def drop(self, rows: Any) -> None:
         """Forget rows. The entries among the others stay, and later rows move up."""
         if rows is None:
             raise ValueError("rows must say what to drop. To drop all, pass slice(None).")
-        keep = np.ones(len(self), bool)
-        keep[self._positions("rows", rows)] = False
-        self._require_same_circuit()
-        content = self._content.keeping(keep)
-        self._content = (
-            self._signed(replace(content, signature=None), content.rows) if keep.any() else content
-        )
+        with self._lock:
+            keep = np.ones(len(self), bool)
+            keep[positions("rows", rows, len(self))] = False
+            require_same_circuit(self._content, self._source)
+            content = self._content.keeping(keep)
+            if keep.any():
+                content = signed(replace(content, signature=None), self._source, content.rows)
+            self._content, self._unfinished = content, None
 
     def export(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Return the stream without its circuit, as JSON settings and arrays, for `restore`.
@@ -299,10 +216,10 @@ class KernelStream:
             raise ValueError(
                 "A replayed stream has no circuit to resume with, and cannot be saved."
             )
-        settings, arrays = pack(self._content)
-        with suppress(TypeError):
-            settings["params"] = pack_params(self._source.params, arrays)
-        return settings, arrays
+        with self._lock:
+            settings, arrays = pack(self._content)
+            described, values = (len(self) and self._params) or pack_params(self.params)
+        return settings | described, arrays | values
 
     @classmethod
     def restore(
@@ -325,9 +242,9 @@ class KernelStream:
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(f"The saved stream is damaged or incomplete: {error!r}") from error
         require_circuit(circuit, params)
-        stream = cls._of(CircuitSource(circuit, params, jobs), content)
-        stream._require_same_circuit()
-        return stream
+        source = CircuitSource(circuit, params, jobs)
+        require_same_circuit(content, source)
+        return cls.__new__(cls)._start(source, content, pack_params(params))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the stream to one file, whole or not at all. It holds no pickle."""

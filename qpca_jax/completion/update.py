@@ -10,11 +10,11 @@ from .chain import Block, carry_forward
 from .content import Content, Probes
 from .growth import WINDOW, Problem, damage, explains, grow
 from .landmarks import choose_overlap, wider_overlap
-from .linear import Link, attach, leave_one_out
+from .linear import Link, attach
 from .meter import Meter
+from .probes import beyond, count_probes, draw_probes
 
 _KEPT_PROBES = 256
-_SAMPLED_ROWS = 128
 
 
 @dataclass(frozen=True)
@@ -65,27 +65,6 @@ def _linked(old: Content, overlap: np.ndarray, strip: np.ndarray) -> tuple[Block
     return (*carry_forward(old.chain, nodes), Block(start, nodes, strip, link))
 
 
-def count_probes(old: Content, n_new: int, n_overlap: int) -> int:
-    wanted = old.settings.n_probes
-    if wanted is None:
-        is_the_paper = old.settings.method == "maxdet" and old.settings.overlap != "auto"
-        wanted = 0 if is_the_paper else min(max(8, 2 * n_new), 64)
-    # The probes must leave most of the saving.
-    return min(wanted, n_new * (len(old) - n_overlap) // 2)
-
-
-def draw_probes(old: Content, n_new: int, overlap: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return distinct unknown entries, spread evenly over the new rows and over the old ones."""
-    rng, count = old.rng(1), count_probes(old, n_new, len(overlap))
-    others = np.setdiff1d(np.arange(len(old)), overlap)
-    rows = np.resize(rng.permutation(n_new), count)
-    columns = others[
-        ((np.arange(count) + rng.random(count)) / max(count, 1) * len(others)).astype(int)
-    ]
-    rows, columns = np.unique([rows, columns], axis=1)
-    return rows, columns
-
-
 def _refitted(content: Content, n_wires: int | None) -> Content:
     """Bring the states up to date, and use them if recent probes say that they are better."""
     probes, shots = content.probes, content.settings.shots
@@ -97,14 +76,14 @@ def _refitted(content: Content, n_wires: int | None) -> Content:
     n_core = min(len(content.chain[0].measured), WINDOW)
     n_members = len(content.members)
     fit = grow(content.fit, problem, n_members, n_core, content.rng(2))
+    content = replace(content, fit=fit)
     if probes.rows.size:
-        fitted = fit.model.pairs(content.in_fit(probes.rows), content.in_fit(probes.columns))
         recent = content.edges(max(0, n_members - WINDOW), n_members)
         harm = damage(fit.model, recent, shot_variance(recent.values, shots).mean())
-        is_better = np.mean((fitted - probes.values) ** 2) + harm <= linear_wrong
+        is_better = np.mean((content.probed_states() - probes.values) ** 2) + harm <= linear_wrong
     else:
         is_better = explains(fit, shots) and (shots is not None or not is_whole)
-    return replace(content, fit=fit, uses_states=bool(is_better))
+    return replace(content, uses_states=bool(is_better))
 
 
 def _attempt(
@@ -113,7 +92,7 @@ def _attempt(
     """Measure against one overlap, complete the rest, and estimate the error."""
     n, shots = len(old), old.settings.shots
     sides, new = meter.sides(overlap), n + np.arange(len(own))
-    rows, columns = (ends[~np.isin(pairs[1], overlap)] for ends in pairs)
+    rows, columns = beyond(pairs, overlap)
     content = replace(
         old,
         rows=np.concatenate([old.rows, meter.rows]) if n else meter.rows,
@@ -121,8 +100,7 @@ def _attempt(
         diagonal=np.concatenate([old.diagonal, meter.diagonal]),
         chain=_linked(old, overlap, np.hstack([sides, own])),
     )
-    others = np.setdiff1d(np.arange(n), overlap)
-    sample = np.union1d(others[:: len(others) // _SAMPLED_ROWS + 1], columns)
+    sample = np.union1d(old.sample_beyond(overlap), columns)
     far = old.linear(overlap, sample) if sample.size else np.zeros((len(overlap), 0))
     link = content.chain[-1].link
     completed = link.weights @ far if sample.size else far
@@ -140,10 +118,7 @@ def _attempt(
     if rows.size:
         wrong = mean_square_error(completed[probed] - values, values, shots)
     else:
-        residuals, reach = leave_one_out(
-            old.linear(overlap, overlap), sides, far, link.cutoff, shots
-        )
-        wrong = reach * mean_square_error(residuals, sides, shots)
+        wrong = old.linear_error(overlap, sides, sample, link.cutoff)
     return content, assess(wrong, completed, shots), probes
 
 
@@ -167,7 +142,8 @@ def extended(old: Content, meter: Meter) -> tuple[Content, StreamReport]:
     is_auto = settings.overlap == "auto"
     most = _largest_overlap(old, n_new)
     overlap = choose_overlap(old, min(old.auto_overlap, most) if is_auto else settings.overlap)
-    own, pairs = meter.own_block(), draw_probes(old, n_new, overlap)
+    pairs = draw_probes(old, n_new, overlap)
+    own = meter.own_block(np.union1d(overlap, pairs[1]))
     while True:
         content, accuracy, probes = _attempt(old, meter, own, overlap, pairs)
         is_met = accuracy.relative_error <= settings.tolerance
@@ -206,5 +182,7 @@ def extended(old: Content, meter: Meter) -> tuple[Content, StreamReport]:
 
 def _repair(content: Content, new: np.ndarray, seen: np.ndarray) -> float:
     last = content.chain[-1]
+    if last.link.strip is last.measured and not content.uses_states:
+        return 0.0
     kept = content.estimate(new, seen) if content.uses_states else last.link.strip[-len(new) :]
     return float(abs(kept - last.measured[-len(new) :]).max())

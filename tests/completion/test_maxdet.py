@@ -103,6 +103,13 @@ def test_the_estimate_is_near_the_true_error(shots):
     assert 0.5 < done.error_estimate / error(K, done.matrix, mask) < 2
 
 
+@pytest.mark.parametrize("shots", [None, 1024])
+def test_the_estimate_counts_errors_that_pile_up_under_drift(shots):
+    K, mask = drifting(300, 8, step=0.1), qj.block_mask([20] * 15, 8)
+    done = qj.complete(noisy(K, shots), mask, shots=shots)
+    assert 0.5 < done.error_estimate / error(K, done.matrix, mask) < 2
+
+
 def test_jit_vmap_and_grad():
     stack = np.stack([path(0.8, 0.5), path(0.5, 0.5)])
     assert_allclose(jax.jit(qj.complete)(stack[0], PATH).matrix[0, 2], 0.4)

@@ -71,6 +71,14 @@ def test_landmarks_follow_drift():
     assert pivoted.mask(landmarks, landmarks).all()
 
 
+@pytest.mark.parametrize("n_probes", [None, 0])
+def test_the_estimate_of_maxdet_holds_on_drifting_rows(n_probes):
+    K = drifting(300, 8, step=0.1)
+    stream, reports = streamed(K, [20] * 15, overlap=8, method="maxdet", n_probes=n_probes)
+    assert 0.5 < reports[-1].error_estimate / stream_error(K, stream, slice(280, None)) < 2
+    assert (reports[-1].n_probes > 0) == (n_probes is None)
+
+
 def test_mixed_states_get_the_linear_estimate():
     K = mixed(100, 4)
     stream, reports = streamed(K, [60, 20, 20], overlap=20, n_qubits=2)
@@ -107,7 +115,7 @@ def test_the_device_runs_exactly_the_reported_circuits(overlap, method, rng):
     u = overlap or 12
     assert (first.n_evaluated, second.n_evaluated) == (66, 15 + 3 * u + second.n_probes)
     assert tracker.totals["executions"] == 66 + 3 * u + second.n_evaluated
-    assert second.n_probes == (12 if method == "states" else 0) and stream.shots == 2000
+    assert second.n_probes == (12 if overlap else 0) and stream.shots == 2000
     assert_allclose(stream.matrix(raw=True)[stream.mask()], ry_kernel(x)[stream.mask()], atol=0.05)
 
 

@@ -2,6 +2,8 @@ import copy
 import json
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -13,6 +15,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import qpca_jax as qj
+from qpca_jax.completion import update
 from qpca_jax.completion.sources import CircuitSource
 from tests.completion.kernels import assert_correlation, feed, haar, noisy, quiet
 from tests.helpers import gram, plain_states, qnode, reupload, ry, ry_kernel
@@ -47,8 +50,8 @@ def test_maxdet_equals_complete_on_the_same_pattern(sizes, overlap, shots):
     stream = qj.KernelStream.replay(K, shots=shots, overlap=overlap, method="maxdet")
     reports = feed(stream, sizes)
     assert_array_equal(stream.mask(), mask)
-    assert sum(r.n_evaluated for r in reports) == np.tril(mask, -1).sum()
-    assert sum(r.n_saved for r in reports) == (~mask).sum() // 2
+    assert sum(r.n_evaluated - r.n_probes for r in reports) == np.tril(mask, -1).sum()
+    assert sum(r.n_saved + r.n_probes for r in reports) == (~mask).sum() // 2
     assert_allclose(stream.matrix(), qj.complete(K, mask, shots=shots).matrix, atol=1e-6)
     assert_allclose(stream.matrix(raw=True)[mask], K[mask], atol=1e-14)
     assert_correlation(stream.matrix())
@@ -85,6 +88,18 @@ def test_a_small_overlap_is_reported():
     with pytest.warns(qj.CompletionWarning, match="too small"):
         report = stream.extend([2.4, 2.8])
     assert report.overlap_too_small and "overlap_too_small=True" in repr(report)
+
+
+@pytest.mark.filterwarnings("error::qpca_jax.CompletionWarning")
+@pytest.mark.parametrize("method", METHODS)
+def test_cross_reports_a_small_overlap_too(method):
+    K = haar(70, 4)
+    ample, small = (qj.KernelStream.replay(K, overlap=u, method=method) for u in (20, 5))
+    for stream in (ample, small):
+        stream.extend(np.arange(60))
+    assert_allclose(ample.cross(np.arange(60, 70)), K[60:, :60], atol=1e-6)
+    with pytest.warns(qj.CompletionWarning, match="too small"):
+        assert abs(small.cross(np.arange(60, 70)) - K[60:, :60]).max() > 0.1
 
 
 @pytest.mark.parametrize("overlap", [None, 6])
@@ -228,16 +243,99 @@ def test_a_changed_closure_is_refused(change):
             call([[2, 1]])
 
 
-def test_a_failed_extend_changes_nothing(setup, monkeypatch):
-    circuit, params, X, _ = setup
-    stream = qj.KernelStream(circuit, params=params, overlap=8, method="landmarks")
-    feed(stream, [20, 10], X)
-    settings, arrays = copy.deepcopy(stream.export())
-    monkeypatch.setattr(CircuitSource, "pairs", lambda *_: 1 / 0)
-    with pytest.raises(ZeroDivisionError):
-        stream.extend(X[30:])
-    assert stream.export()[0] == settings
-    np.testing.assert_equal(stream.export()[1], arrays)
+def interrupt(*_, **__):
+    raise KeyboardInterrupt
+
+
+@pytest.mark.parametrize("place", [(CircuitSource, "pairs"), (update, "assess")])
+def test_an_interrupted_extend_changes_nothing_and_its_retry_pays_once(place, rng, monkeypatch):
+    circuit, x = qp.set_shots(ry(), 100), rng.uniform(0, 6, 12)
+    stream = qj.KernelStream(circuit, overlap=4, method="landmarks", key=0)
+    stream.extend(x[:8])
+    twin, (settings, arrays) = copy.copy(stream), copy.deepcopy(stream.export())
+    with qp.Tracker(circuit.device) as tracker:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(*place, interrupt)
+            stream.extend(x[8:])
+        assert stream.export()[0] == settings
+        np.testing.assert_equal(stream.export()[1], arrays)
+        report = stream.extend(x[8:])
+    assert tracker.totals["executions"] == report.n_evaluated == 6 + 16 + report.n_probes
+    twin.extend(x[8:])
+    assert_array_equal(stream.matrix(), twin.matrix())
+
+
+def test_a_retry_with_another_circuit_measures_afresh(monkeypatch):
+    scale = np.array(1.0)
+    stream = qj.KernelStream(qnode(lambda x, p: qp.RY(p * x, 0), wires=1), params=scale)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(update, "_attempt", interrupt)
+        stream.extend([0, 1])
+    scale += 1
+    stream.extend([0, 1])
+    assert_allclose(stream.matrix(), ry_kernel(np.array([0, 2])))
+
+
+def test_saving_never_spoils_a_good_file(setup, tmp_path, monkeypatch):
+    circuit, params, X, K = setup
+    stream, path = qj.KernelStream(circuit, params=params), tmp_path / "stream.npz"
+    stream.extend(X[:5])
+    params += 1
+    stream.save(path)
+    monkeypatch.setattr("os.fsync", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        qj.KernelStream(circuit, params=params).save(path)
+    loaded = qj.KernelStream.load(path, circuit)
+    loaded.extend(X[5:8])
+    assert_allclose(loaded.matrix(), K[:8, :8], atol=1e-12)
+    assert list(tmp_path.iterdir()) == [path]
+
+
+def test_real_and_complex_test_rows_can_be_saved():
+    circuit = qnode(lambda x: qp.StatePrep(x, 0, normalize=True), wires=1)
+    stream = qj.KernelStream(circuit)
+    stream.extend([[1, 0], [1, 1]])
+    stream.cross([[0, 1]])
+    stream.cross([[1, 1j]])
+    stream = qj.KernelStream.restore(*stream.export(), circuit)
+    assert stream.extend([[0, 1]]).n_evaluated == 0
+    assert_allclose(stream.matrix([2]), [[0, 0.5, 1]], atol=1e-14)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_files_of_the_first_release_open_whole(method):
+    """Each had 30 sampled rows, of which two were dropped, and then crossed three more."""
+    folder, circuit = Path(__file__).parent / "saved", qnode(reupload, wires=2)
+    stream = qj.KernelStream.load(folder / f"{method}.npz", qp.set_shots(circuit, 1000))
+    with np.load(folder / "expected.npz") as expected:
+        assert_allclose(stream.matrix(), expected[method], atol=1e-6)
+        report = stream.extend(expected["crossed"])
+    assert report.n_evaluated == 3 + report.n_probes
+    K = gram(plain_states(reupload, stream.rows, stream.params))
+    assert_allclose(stream.matrix(raw=True)[stream.mask()], K[stream.mask()], atol=0.07)
+
+
+def test_threads_lose_no_rows():
+    K = haar(120, 2)
+    stream = qj.KernelStream.replay(K, overlap=8, method="landmarks")
+    stream.extend(np.arange(20))
+    with ThreadPoolExecutor(4) as pool:
+        batches = np.split(np.arange(20, 120), 20)
+        list(pool.map(lambda rows: (stream.cross(rows), stream.extend(rows)), batches))
+    rows = stream.rows.astype(int)
+    assert sorted(rows) == list(range(120))
+    assert_allclose(pickle.loads(pickle.dumps(stream)).matrix(), K[np.ix_(rows, rows)], atol=1e-9)
+
+
+@pytest.mark.parametrize("overlap", [None, 20])
+def test_an_exact_update_calls_the_simulator_once(setup, overlap, monkeypatch):
+    circuit, params, X, K = setup
+    stream = qj.KernelStream(circuit, params=params, overlap=overlap, method="landmarks")
+    calls, call = [], CircuitSource._call
+    monkeypatch.setattr(CircuitSource, "_call", lambda *args: calls.append(0) or call(*args))
+    feed(stream, [30, 30], X)
+    assert len(calls) == 2
+    assert_allclose(stream.matrix(), K, atol=1e-8)
 
 
 def test_rows_are_copied_and_frames_keep_their_columns(setup):
