@@ -3,6 +3,7 @@
 A complex vector is stored here as its real parts followed by its imaginary parts.
 """
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,6 +19,10 @@ _SHORTEST_STEP = 1e-4
 # Descent stops once this many steps in a row gain less than `tolerance` of the loss each.
 _PATIENCE = 4
 _FEWEST_COLUMNS = 16
+# Up to this many rows, SciPy is as fast as compiled code.
+_UNCOMPILED_ROWS = 64
+# The time goes into matrix products, so these halve the compilation and cost no speed.
+_QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
 
 
 class Loss(NamedTuple):
@@ -56,7 +61,7 @@ def _times_i(rows: Tensor) -> Tensor:
     return namespace(rows).concatenate([-rows[:, half:], rows[:, :half]], axis=1)
 
 
-@jax.jit
+@partial(jax.jit, compiler_options=_QUICK_COMPILE)
 def _with_optax(loss: Loss, steps: Tensor, tolerance: Tensor) -> Tensor:
     import optax
 
@@ -103,7 +108,7 @@ def minimize(loss: Loss, steps: int, tolerance: float, *, in_callback: bool) -> 
 
     JAX deadlocks when one of its host callbacks calls it, so there SciPy does the same work.
     """
-    if in_callback:
+    if in_callback or len(loss.targets) <= _UNCOMPILED_ROWS:
         return loss.start + loss.scales * _with_scipy(loss, steps, tolerance)
     # Zeros pad the arrays to a few shapes, so that new sizes seldom need compiling.
     n, d = len(loss.targets), loss.start.shape[1] // 2

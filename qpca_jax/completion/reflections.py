@@ -46,7 +46,10 @@ def _wander(model: StateModel, window: Window, rng: np.random.Generator) -> Iter
 
 
 def _cores(window: Window, dimension: int) -> list[Window]:
-    """Return the leading rows that are densely measured, and as many as can be searched."""
+    """Return the leading rows that are densely measured, and as many as can be searched.
+
+    The most promising come first.
+    """
     sizes = np.arange(1, min(len(window.mask), max(_ENOUGH_ROWS, 8 * dimension), SEARCHED_ROWS) + 1)
     degrees = 2 * np.tril(window.mask).sum(1).cumsum()[: len(sizes)] / sizes
     dense = np.count_nonzero(degrees >= 0.7 * (sizes - 1))
@@ -54,7 +57,7 @@ def _cores(window: Window, dimension: int) -> list[Window]:
     # From 32 dimensions on, random states show themselves only in a larger block.
     n = min(len(window.mask), _MOST_ROWS)
     if dimension >= 32 and window.mask[:n, :n].sum(1).mean() > 12 * dimension:
-        counts.append(n)
+        counts.insert(0, n)
     return [window.part(np.arange(n)) for n in counts]
 
 

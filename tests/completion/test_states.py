@@ -98,8 +98,14 @@ def test_tiny_and_degenerate_kernels(n, value):
     assert done.repair < 1e-6
 
 
+def test_a_small_fit_compiles_nothing(monkeypatch):
+    monkeypatch.delattr(descent, "_with_optax")
+    K, mask = haar(40, 2), qj.block_mask([30, 10], 8)
+    assert_allclose(qj.complete(K, mask, method="states").matrix, K, atol=1e-6)
+
+
 def test_under_jit_and_grad_and_without_x64():
-    K, mask = haar(60, 4), qj.block_mask([50, 10], 12)
+    K, mask = haar(70, 4), qj.block_mask([60, 10], 12)
 
     def loss(t):
         matrix = qj.complete(t * K, mask, method="states", n_qubits=2).matrix
