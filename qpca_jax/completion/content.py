@@ -1,7 +1,8 @@
 """Everything that a stream knows, apart from its circuit. Updates make a new `Content`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,7 +38,8 @@ class Content:
 
     Entries are stored over the root of their two diagonal entries. `crossed` maps the bytes of a
     test row to the nodes that it was measured against, and those entries as they came.
-    `reference` holds the positions of the rows behind `signature`.
+    `reference` holds the positions of the rows behind `signature`. If `uses_states`, the estimate
+    is the state fit, mixed with `linear_share` of the linear estimate.
     """
 
     settings: Settings
@@ -52,6 +54,7 @@ class Content:
     signature: Signature | None = None
     columns: list[str] | None = None
     uses_states: bool = False
+    linear_share: float = 0.0
     auto_overlap: int = 8
     n_calls: int = 0
 
@@ -108,13 +111,21 @@ class Content:
         known = self.is_measured(overlap, sample)
         return leave_one_out(near, sides, far, known, cutoff, self.settings.shots)[1]
 
-    def estimate(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def unmixed(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the better of the two estimates between sorted positions."""
         if not self.uses_states:
             return self.linear(rows, columns)
         out = self.fit.model.block(self.states(rows), self.states(columns))
         out[places(columns, rows)] = 1
         return out
+
+    def mixed(self, entries: np.ndarray, linear: Callable[[], np.ndarray]) -> np.ndarray:
+        """Move entries of the state fit towards their linear estimate, if that has a share."""
+        return entries + self.linear_share * (linear() - entries) if self.linear_share else entries
+
+    def estimate(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Return the stream's entries between sorted positions."""
+        return self.mixed(self.unmixed(rows, columns), partial(self.linear, rows, columns))
 
     def kernel(self, rows: np.ndarray, columns: np.ndarray, raw: bool) -> np.ndarray:
         """Return `estimate` on the scale of the kernel, and if `raw` with the measured entries."""

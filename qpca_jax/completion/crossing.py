@@ -1,5 +1,7 @@
 """Complete test rows against a stream's rows, without adding them."""
 
+from functools import partial
+
 import numpy as np
 
 from .accuracy import Accuracy, assess, mean_square_error
@@ -59,7 +61,9 @@ def _completed(content: Content, meter: Meter, overlap: np.ndarray) -> tuple[np.
     sides, settings = meter.sides(overlap), content.settings
     sample = content.sample_beyond(overlap)
     if (wrong := _error_of_states(content, overlap)) is not None:
-        return _by_states(content, overlap, sides), wrong if sample.size else 0.0
+        linear = partial(_by_regression, content, overlap, sides)
+        entries = content.mixed(_by_states(content, overlap, sides), linear)
+        return entries, wrong if sample.size else 0.0
     if not sample.size and (settings.overlap is None or not settings.shots):
         return sides, 0.0
     cutoff = content.chain[-1].link.cutoff

@@ -43,7 +43,7 @@ def choose_overlap(content: Content, size: int | None) -> np.ndarray:
         return np.sort(np.concatenate([pool, others[: size - len(pool)]]))
     ridge = 1 / (content.settings.shots or 1e9)
     bonus = np.where(is_landmark[pool], _INCUMBENCY, 1)
-    return np.sort(pool[pivots(content.estimate(pool, pool), size, ridge, bonus)])
+    return np.sort(pool[pivots(content.unmixed(pool, pool), size, ridge, bonus)])
 
 
 def wider_overlap(content: Content, overlap: np.ndarray, most: int) -> np.ndarray:

@@ -16,7 +16,9 @@ from .states import StateModel
 
 Packed = tuple[dict[str, Any], dict[str, np.ndarray]]
 
-_PLAIN = ("columns", "uses_states", "auto_overlap", "n_calls")
+_PLAIN = ("columns", "uses_states", "linear_share", "auto_overlap", "n_calls")
+# What files of the first release lack.
+_ADDED = {"linear_share": 0.0}
 _ARRAYS = ("rows", "nodes", "diagonal", "reference")
 
 
@@ -91,7 +93,7 @@ def unpack(settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Con
         },
         signature=signature and Signature(signature[0], arrays["signature"], signature[1]),
         **{name: arrays[name] for name in _ARRAYS},
-        **{name: settings[name] for name in _PLAIN},
+        **{name: (_ADDED | dict(settings))[name] for name in _PLAIN},
     )
 
 

@@ -15,6 +15,7 @@ from .meter import Meter
 from .probes import beyond, count_probes, draw_probes
 
 _KEPT_PROBES = 256
+_LARGEST_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,29 @@ def _linked(old: Content, overlap: np.ndarray, strip: np.ndarray) -> tuple[Block
     return (*carry_forward(old.chain, nodes), Block(start, nodes, strip, link))
 
 
+def _linear_share(content: Content) -> float:
+    """Return how much of the linear estimate to mix into fitted states: more, the closer it is.
+
+    Under shots, the fit shrinks or drops the directions that are as weak as the noise. They barely
+    show in the entries, but predictions need them, and the linear estimate still holds some.
+    """
+    probes, shots = content.probes, content.settings.shots
+    if not shots or not probes.rows.size:
+        return 0.0
+    fitted, linear = (
+        mean_square_error(guess - probes.values, probes.values, shots)
+        for guess in (content.probed_states(), probes.linear)
+    )
+    return min(_LARGEST_SHARE, fitted / max(linear, NEGLIGIBLE) / 2)
+
+
 def _refitted(content: Content, n_wires: int | None) -> Content:
     """Bring the states up to date, and use them if recent probes say that they are better."""
     probes, shots = content.probes, content.settings.shots
     linear_wrong = np.sum((probes.linear - probes.values) ** 2) / max(1, len(probes.rows))
     is_whole = content.settings.overlap is None or len(content.chain) == 1
     if shots is None and probes.rows.size and linear_wrong < NEGLIGIBLE**1.5:
-        return replace(content, uses_states=False)
+        return replace(content, uses_states=False, linear_share=0.0)
     problem = Problem(content.edges, shots, n_wires and 2**n_wires)
     n_core = min(len(content.chain[0].measured), WINDOW)
     n_members = len(content.members)
@@ -83,7 +100,8 @@ def _refitted(content: Content, n_wires: int | None) -> Content:
         is_better = np.mean((content.probed_states() - probes.values) ** 2) + harm <= linear_wrong
     else:
         is_better = explains(fit, shots) and (shots is not None or not is_whole)
-    return replace(content, uses_states=bool(is_better))
+    share = _linear_share(content) if is_better else 0.0
+    return replace(content, uses_states=bool(is_better), linear_share=share)
 
 
 def _attempt(

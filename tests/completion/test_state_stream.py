@@ -15,7 +15,7 @@ from tests.completion.kernels import (
     noisy,
     quiet,
 )
-from tests.helpers import ry, ry_kernel
+from tests.helpers import gram, random_states, ry, ry_kernel
 
 pytestmark = quiet
 
@@ -58,6 +58,19 @@ def test_errors_do_not_pile_up_and_sizes_do_not_each_compile():
     assert_correlation(stream.matrix())
     measured = stream.mask()
     assert_allclose(stream.matrix(raw=True)[measured], noisy(K, 1024)[measured])
+
+
+def test_a_smooth_kernel_keeps_weak_directions_that_the_states_lack(rng):
+    """Two dimensions give rank 4 at most, and the kernel has faint directions beyond them."""
+    states = random_states(rng, 110, 4) * [0.2, 0.2, 0.03, 0.03] + [1, 0, 0, 0]
+    K = gram(states / np.linalg.norm(states, axis=1, keepdims=True))
+    stream, reports = streamed(K, [40, 20, 20, 20], 1024, overlap=24, n_qubits=1)
+    known, crossed = stream.matrix(), stream.cross(np.arange(100, 110))
+    assert reports[-1].method == "states" and np.linalg.matrix_rank(known, 1e-6) > 10
+    assert_correlation(known)
+    raw = np.sqrt(np.mean((noisy(K, 1024) - K) ** 2))
+    for found, truth in ((known, K[:100, :100]), (crossed, K[100:, :100])):
+        assert np.sqrt(np.mean((found - truth) ** 2)) < raw
 
 
 def test_landmarks_follow_drift():
