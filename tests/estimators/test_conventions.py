@@ -111,6 +111,8 @@ def test_import_is_light_and_changes_no_setting():
 import sys, jax, pennylane
 before, loaded = dict(jax.config.values), set(sys.modules)
 import qpca_jax
+qpca_jax.kernel_matrix, qpca_jax.diagonalize, qpca_jax.KernelStream, qpca_jax.train_kernel
+qpca_jax.plots, qpca_jax.datasets
 heavy = {"sklearn", "chompack", "cvxopt", "matplotlib.pyplot", "optax", "pyscf", "qiskit"}
 print(heavy & set(sys.modules) - loaded, all(jax.config.values[k] == v for k, v in before.items()))
 """

@@ -1,0 +1,90 @@
+from . import datasets, plots
+from .circuits.feature_maps import feature_map
+from .circuits.routes import SlowCircuitWarning, states
+from .circuits.sampling.jobs import BudgetError, Cost, Jobs
+from .circuits.sim_templates import SimCircuit, sim_circuit
+from .completion.accuracy import CompletionWarning
+from .completion.complete import Completion, complete
+from .completion.patterns import band_mask, block_mask, completion_error
+from .completion.planning import OverlapPlan, plan_overlap
+from .completion.stream import KernelStream
+from .completion.update import StreamReport
+from .estimators.features import QuantumKernelPCA, QuantumNystroem
+from .estimators.gaussian_process import QuantumGPR
+from .estimators.kernel import QuantumKernel
+from .estimators.machines import QuantumKernelRidge, QuantumSVC, QuantumSVR
+from .estimators.pca import QuantumPCA
+from .kernels.alignment import target_alignment
+from .kernels.diagnostics import KernelDiagnostics, kernel_diagnostics
+from .kernels.expressibility import expressibility
+from .kernels.fidelity import kernel_matrix
+from .kernels.projected import projected_kernel_matrix
+from .kernels.rank import numerical_rank, rank_bound
+from .kernels.repair import add_shot_noise, nearest_correlation, repair_psd
+from .kernels.training import KernelFit, train_kernel
+from .pca.averaging import ensemble_average
+from .pca.centering import CenteringReport, centering_report
+from .pca.components import Components, principal_components
+from .pca.ensemble import Ensemble
+from .pca.phase_estimation import PhaseEstimate, phase_estimation
+from .pca.variational.fit import VariationalFit
+from .pca.variational.layer import VariationalDiagonalizer
+from .pca.variational.scores import Scores
+from .pca.variational.solver import ConvergenceWarning, diagonalize
+
+__all__ = [
+    "BudgetError",
+    "CenteringReport",
+    "Completion",
+    "CompletionWarning",
+    "Components",
+    "ConvergenceWarning",
+    "Cost",
+    "Ensemble",
+    "Jobs",
+    "KernelDiagnostics",
+    "KernelFit",
+    "KernelStream",
+    "OverlapPlan",
+    "PhaseEstimate",
+    "QuantumGPR",
+    "QuantumKernel",
+    "QuantumKernelPCA",
+    "QuantumKernelRidge",
+    "QuantumNystroem",
+    "QuantumPCA",
+    "QuantumSVC",
+    "QuantumSVR",
+    "Scores",
+    "SimCircuit",
+    "SlowCircuitWarning",
+    "StreamReport",
+    "VariationalDiagonalizer",
+    "VariationalFit",
+    "add_shot_noise",
+    "band_mask",
+    "block_mask",
+    "centering_report",
+    "complete",
+    "completion_error",
+    "datasets",
+    "diagonalize",
+    "ensemble_average",
+    "expressibility",
+    "feature_map",
+    "kernel_diagnostics",
+    "kernel_matrix",
+    "nearest_correlation",
+    "numerical_rank",
+    "phase_estimation",
+    "plan_overlap",
+    "plots",
+    "principal_components",
+    "projected_kernel_matrix",
+    "rank_bound",
+    "repair_psd",
+    "sim_circuit",
+    "states",
+    "target_alignment",
+    "train_kernel",
+]
