@@ -10,7 +10,7 @@ import numpy as np
 from pennylane.operation import Operator
 
 from ..runtime.arrays import Tensor, is_traced
-from ..runtime.host import fill_on_host, on_one_cpu, to_jax
+from ..runtime.host import fill_on_host, is_staging, on_one_cpu, to_jax
 from ..runtime.memory import require_memory
 from ..runtime.sharding import mesh_of, n_shards
 from . import host_engine
@@ -20,6 +20,9 @@ from .gates import ROW_ANGLES, Banks, Circuit, Slot
 from .lowering import as_operation
 from .preparations import Preparations
 from .program import compile_program
+
+# Outside `jit`, a gradient this small takes milliseconds on Lightning, and seconds to compile.
+_FEW_AMPLITUDES = 2**12
 
 
 class Batch(Preparations):
@@ -99,8 +102,9 @@ class FusedBatch(Batch):
         host_engine.simulate(compile_program(self.circuit, True), out, self.operands)
 
     def evolve(self) -> Tensor:
-        program = compile_program(self.circuit, self.on_lightning)
-        return evolve(program, self.on_lightning, self.operands)
+        is_small = self.like.size <= _FEW_AMPLITUDES and on_one_cpu(self.operands)
+        on_lightning = self.on_lightning or (is_small and not is_staging())
+        return evolve(compile_program(self.circuit, on_lightning), on_lightning, self.operands)
 
     def operations(self, row: int) -> list[Operator]:
         def value(slot: Slot | None) -> Any:

@@ -44,9 +44,9 @@ class DeviceBatch(Batch):
         """Bind a circuit that JAX can trace, or raise `Untraceable`."""
         tapes = []
 
-        def gate_values(x: Tensor) -> list[Any]:
-            tapes.append(record(circuit, x, params))
-            return [value for op in tapes[0].operations for value in op.data if is_traced(value)]
+        def gate_values(tape: QuantumScript) -> list[Any]:
+            tapes.append(tape)
+            return [value for op in tape.operations for value in op.data if is_traced(value)]
 
         jaxpr = trace_row(gate_values, circuit, rows, params)
         given = {id(leaf) for leaf in jax.tree.leaves(params)}

@@ -100,6 +100,12 @@ _ELEMENTWISE = {
     **{name: getattr(np, name) for name in ("sqrt", "abs", "square", "asin", "acos", "atan")},
     **{"sub": np.subtract, "mul": np.multiply, "div": np.divide, "neg": np.negative},
     **{"pow": np.power, "max": np.maximum, "min": np.minimum, "real": np.real, "conj": np.conj},
+    **{name: getattr(np, name) for name in ("floor", "ceil", "sign", "atan2", "log1p", "expm1")},
+    **{"rem": np.fmod, "imag": np.imag, "select_n": lambda which, *cases: np.choose(which, cases)},
+}
+_TESTS = {
+    **{"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal},
+    **{"eq": np.equal, "ne": np.not_equal, "and": np.logical_and, "or": np.logical_or},
 }
 
 
@@ -107,11 +113,12 @@ def _in_numpy(equation: JaxprEqn, arrays: list[np.ndarray]) -> np.ndarray | None
     """Evaluate the common floating-point operations. The arrays have two extra leading axes."""
     name, params = equation.primitive.name, equation.params
     dtype: Any = getattr(equation.outvars[0].aval, "dtype", None)
-    if not jnp.issubdtype(dtype, jnp.inexact):
+    is_test = dtype == np.bool_
+    if not is_test and not jnp.issubdtype(dtype, jnp.inexact):
         return None
-    if name in _ELEMENTWISE:
+    if function := (_TESTS if is_test else _ELEMENTWISE).get(name):
         ndim = max(array.ndim for array in arrays)
-        return _ELEMENTWISE[name](*(a.reshape(a.shape + (1,) * (ndim - a.ndim)) for a in arrays))
+        return function(*(a.reshape(a.shape + (1,) * (ndim - a.ndim)) for a in arrays))
     if name == "integer_pow":
         return arrays[0] ** params["y"]
     if name == "reduce_sum":

@@ -42,10 +42,7 @@ def bind(circuit: Any, rows: Tensor, params: Any) -> Batch:
         return DeviceBatch.traced(circuit, inexact(rows), params)
     except Untraceable as error:
         reason = str(error)
-    # Whole numbers stay whole here, since the circuit may index with them.
-    batch = DeviceBatch.untraced(
-        circuit, rows.astype(int) if rows.dtype.kind in "iu" else inexact(rows), params
-    )
+    batch = DeviceBatch.untraced(circuit, rows, params)
     warnings.warn(
         f"The circuit cannot be traced ({reason}), so its device runs it row by row. To make it "
         "many times faster, use jax.numpy in place of numpy and math, leave out float(), and "

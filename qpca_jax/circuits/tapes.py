@@ -1,6 +1,7 @@
 """Record what a QNode does for one row, and refuse what has no single right state."""
 
 import inspect
+from contextlib import suppress
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from pennylane.ops import MidMeasure
 from pennylane.tape import QuantumScript, make_qscript
 from pennylane.wires import Wires
 
-from ..runtime.arrays import is_traced
+from ..runtime.arrays import inexact, is_traced
 from ..runtime.checks import refuse_autograd
 from .queuing import unrecorded
 
@@ -81,12 +82,29 @@ def wire_order(device: Any, tape: QuantumScript) -> Wires:
     return device.wires
 
 
+def _call(circuit: qp.QNode, x: Any, params: Any) -> QuantumScript:
+    """Call the circuit on copies, which it may change, and with the row in floating point."""
+
+    def on(row: Any) -> QuantumScript:
+        arguments = (row,) if params is None else (row, params)
+        copies = jax.tree.map(lambda a: a.copy() if isinstance(a, np.ndarray) else a, arguments)
+        return make_qscript(circuit.func)(*copies)
+
+    if x.dtype.kind not in "biu":
+        return on(inexact(x))
+    with suppress(TypeError, IndexError, ValueError):
+        tape = on(inexact(x))
+        if not any(isinstance(label, float) for label in tape.wires):
+            return tape
+    # The circuit uses the row as indices, wires or bits.
+    return on(x if x.dtype == bool else x.astype(int))
+
+
 @unrecorded()
 def record(circuit: qp.QNode, x: Any, params: Any) -> QuantumScript:
     """Return the tape for one row, after the user's transforms, measuring the whole state."""
-    arguments = (x,) if params is None else (x, params)
     try:
-        tape = make_qscript(circuit.func)(*arguments)
+        tape = _call(circuit, x, params)
     except IndexError as error:
         raise ValueError(
             f"The circuit read past the end of an array ({error}). Each row of X has shape "

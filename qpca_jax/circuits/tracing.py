@@ -9,12 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 import pennylane as qp
 from jax.extend.core import ClosedJaxpr, Jaxpr
+from pennylane.tape import QuantumScript
 
 from ..runtime.arrays import Tensor, dagger, float_dtype, inexact, matmul, namespace
 from ..runtime.checks import INPUT_TOLERANCE, require, require_unit
 from .gates import ROW_ANGLES, SHARED_ANGLES, Bank, Banks, Circuit, Gate, Slot
 from .lowering import Lowered, NotUnitary, lower
 from .operands import Value, evaluate, gather
+from .probing import check_trace
 from .tapes import record, wire_order
 
 # The number of axes of a value, by kind. "bits" and "unit" are only checked, never applied.
@@ -26,20 +28,32 @@ class Untraceable(Exception):
 
 
 def trace_row(
-    function: Callable[[Tensor], Any], circuit: qp.QNode, rows: Tensor, params: Any
+    function: Callable[[QuantumScript], list[Any]], circuit: qp.QNode, rows: Tensor, params: Any
 ) -> ClosedJaxpr:
-    """Trace a function that records the circuit for one row."""
+    """Trace the circuit for one row, and `function` of its tape."""
     row = jax.ShapeDtypeStruct(rows.shape[1:], float_dtype(jnp.iscomplexobj(rows)))
+    places: list[int] = []
+
+    def run(x: Tensor) -> tuple[list[Any], list[Any]]:
+        tape = record(circuit, x, params)
+        given = tape.get_parameters(trainable_only=False)
+        places.extend(i for i, value in enumerate(given) if isinstance(value, jax.Array))
+        return [given[i] for i in places], function(tape)
+
     try:
-        traced = jax.make_jaxpr(function)(row)
+        traced = jax.make_jaxpr(run)(row)
     except NotUnitary:
         raise
     except Exception as error:
         # Tracers fail in many ways. A true mistake shows again when the circuit gets numbers.
         raise Untraceable(str(error).splitlines()[0] if str(error) else repr(error)) from error
-    if any(eq.primitive.name in ("gather", "dynamic_slice") for eq in traced.jaxpr.eqns):
-        _probe_indices(circuit, row, params)
-    return traced
+    outputs, n = traced.jaxpr.outvars, len(places)
+    check_trace(circuit, params, row, _returning(traced, outputs[:n]), places)
+    return _returning(traced, outputs[n:])
+
+
+def _returning(traced: ClosedJaxpr, outputs: list[Any]) -> ClosedJaxpr:
+    return traced.replace(jaxpr=traced.jaxpr.replace(outvars=outputs))
 
 
 def trace(circuit: qp.QNode, rows: Tensor, params: Any) -> tuple[Circuit, Banks]:
@@ -47,8 +61,7 @@ def trace(circuit: qp.QNode, rows: Tensor, params: Any) -> tuple[Circuit, Banks]
     lowered: list[Lowered] = []
     wires: list[Any] = []
 
-    def gate_values(x: Tensor) -> list[Any]:
-        tape = record(circuit, x, params)
+    def gate_values(tape: QuantumScript) -> list[Any]:
         wires.extend(wire_order(circuit.device, tape))
         lowered.extend(lower(tape.operations, {label: i for i, label in enumerate(wires)}))
         return [_as_operand(gate.value) for gate in lowered if gate.kind]
@@ -68,21 +81,6 @@ def _as_operand(value: Any) -> Any:
     if isinstance(value, jax.Array | float):
         return value
     return jnp.asarray(value) if namespace(value) is jnp else np.asarray(value)
-
-
-def _probe_indices(circuit: qp.QNode, row: jax.ShapeDtypeStruct, params: Any) -> None:
-    """Run the circuit on NumPy arrays, which raise on an index that JAX would silently clamp."""
-
-    def placeholder(leaf: Any) -> Any:
-        is_array = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jnp.inexact)
-        return np.full(leaf.shape, 0.5, leaf.dtype) if is_array else leaf
-
-    try:
-        record(circuit, np.full(row.shape, 0.5, row.dtype), jax.tree.map(placeholder, params))
-    except Exception as error:
-        # Any other complaint is about the made-up values.
-        if isinstance(error.__cause__, IndexError):
-            raise
 
 
 def _before_cast(jaxpr: Jaxpr, var: Any) -> Any:

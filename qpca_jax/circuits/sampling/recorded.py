@@ -12,6 +12,7 @@ from pennylane.ops.functions import bind_new_parameters
 from pennylane.tape import QuantumScript
 
 from ...runtime.arrays import Tensor, inexact, is_traced
+from ...runtime.host import localize
 from ..operands import evaluate, gather
 from ..preparations import Preparations
 from ..queuing import unrecorded
@@ -105,7 +106,7 @@ def _labels(circuit: qp.QNode, tapes: list[Any]) -> list[Any]:
 def record_rows(circuit: qp.QNode, rows: Tensor, params: Any) -> Recorded:
     """Record a QNode with shots for each of the checked rows."""
     require_circuit(circuit, params)
-    rows, params = inexact(rows), plain_params(params)
+    params = localize(plain_params(params))
     templates, labels, values = [], [], []
 
     def collect(tapes: list[Any]) -> list[Any]:
@@ -126,10 +127,9 @@ def record_rows(circuit: qp.QNode, rows: Tensor, params: Any) -> Recorded:
         values = row_by_row()
     if is_traced(rows, params, values):
         try:
-            traced = trace_row(
-                lambda x: collect([record(circuit, x, params)]), circuit, rows, params
-            )
-            values = [gather([v]).reshape(-1) for v in evaluate(traced.jaxpr, traced.consts, rows)]
+            traced = trace_row(lambda tape: collect([tape]), circuit, rows, params)
+            found = evaluate(traced.jaxpr, traced.consts, inexact(rows))
+            values = [gather([value]).reshape(-1) for value in found]
             templates *= len(rows)
         except Untraceable as error:
             if is_traced(rows):
