@@ -133,3 +133,33 @@ def test_waiting_circuits_take_no_more_memory_than_their_indices():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 12 * 8 * 300**2
+
+
+def test_hardware_resumes_without_a_cache_and_then_draws_anew():
+    circuit, sizes = qp.QNode(ry().func, qp.device("braket.local.qubit", wires=1), shots=100), []
+    execute = circuit.device.execute
+
+    def flaky(tapes, execution_config=None):
+        sizes.append(len(tapes))
+        if len(sizes) == 3:
+            raise KeyboardInterrupt
+        return execute(tapes, execution_config)
+
+    circuit.device.execute = flaky
+    with pytest.raises(KeyboardInterrupt):
+        qj.kernel_matrix(circuit, x, jobs=qj.Jobs(max_circuits=4))
+    for _ in range(2):
+        K = qj.kernel_matrix(circuit, x, jobs=qj.Jobs(max_circuits=4))
+        within_shot_noise(K, ry_kernel(x), 100)
+    assert sizes == [4, 4, 2, 2, 4, 4, 2]
+
+
+def test_training_costs_its_estimate_and_stops_at_its_budget():
+    circuit = sampled(lambda x, scale: qp.RY(scale * x, 0), wires=1)
+    task, options = (circuit, x[:3], [0, 1, 1]), {"params": 1.0, "steps": 2}
+    jobs = qj.Jobs(circuit_budget=31)
+    estimate = jobs.estimate(qj.train_kernel, *task, **options)
+    qj.train_kernel(*task, jobs=jobs, **options)
+    assert estimate == jobs.spent == (30, 30_000)
+    with pytest.raises(qj.BudgetError):
+        qj.train_kernel(*task, jobs=jobs, **options)

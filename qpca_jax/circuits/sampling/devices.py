@@ -11,7 +11,7 @@ import numpy as np
 import pennylane as qp
 from pennylane.devices import DefaultMixed, DefaultQubit
 from pennylane.measurements import SampleMP
-from pennylane.operation import Operator
+from pennylane.operation import Channel, Operator
 from pennylane.tape import QuantumScript
 from pennylane.wires import Wires
 from pennylane_lightning.lightning_qubit import LightningQubit
@@ -45,6 +45,11 @@ def _replaced(target: Any, **values: Any) -> Iterator[None]:
             setattr(target, name, value)
 
 
+def _has_channels(tapes: Sequence[QuantumScript]) -> bool:
+    kinds = {type(op) for tape in tapes for op in tape.operations}
+    return any(issubclass(kind, Channel) for kind in kinds)
+
+
 def _sample_each_wire(device: Any, tapes: Sequence[QuantumScript]) -> list[np.ndarray]:
     """Sample Z on every wire, since Braket's devices cannot sample without an observable."""
     asked = [
@@ -70,6 +75,11 @@ class Backend:
         while hasattr(device, "original_device"):
             device = device.original_device
         return device if isinstance(device, _SIMULATORS) else None
+
+    @property
+    def is_billed(self) -> bool:
+        """Whether the device may be hardware, whose samples are worth keeping."""
+        return self._simulator is None
 
     def has_room(self, n_wires: int) -> bool:
         """Tell whether a circuit fits. A simulator is given the extra wires that it needs."""
@@ -143,6 +153,9 @@ class Backend:
                 results = qiskit_jobs.sample(self.device, tapes)
             elif self._simulator is None:
                 results = _sample_each_wire(self.device, tapes)
+            elif type(self.device) is LightningQubit and not _has_channels(tapes):
+                # It runs every basic gate, and checking that again would double the time.
+                results = self.device.execute(tapes, self.device.setup_execution_config())
             else:
                 results = qp.execute(tapes, self.device, diff_method=None, cache=False)
         return [

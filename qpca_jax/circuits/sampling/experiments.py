@@ -115,9 +115,10 @@ class Experiment(NamedTuple):
             return Task(operations, run.readout.n_wires, run.shots, use)
 
         def expand(run: Run, parts: list[Gates]) -> Iterator[Task]:
-            for part, source in enumerate(
-                run.readout.sources if cotangent[run.outputs].any() else ()
-            ):
+            # A rehearsal's cotangents come from made-up samples, so their zeros mean nothing.
+            if not (self.jobs.is_rehearsal or cotangent[run.outputs].any()):
+                return
+            for part, source in enumerate(run.readout.sources):
                 slots = (sources[source].slots(row).items() for row in set(run.rows[:, part]))
                 for place in sorted({p for s in slots for p, ns in s if varied[source] & set(ns)}):
                     if type(parts[part][place]) not in ROTATIONS:

@@ -16,7 +16,7 @@ from pennylane.tape import QuantumScript
 
 from ...runtime.checks import as_count
 from ...runtime.progress import progress_bar
-from .cache import SampleCache
+from .cache import SampleCache, scratch_path
 from .devices import Backend
 
 # Sending these again would fail again.
@@ -53,7 +53,8 @@ class Jobs:
         max_circuits: the most circuits in one job.
         max_shots: the most shots in one job, over all its circuits.
         cache: an SQLite file. Each finished job is committed to it, and a circuit that is there
-            for the same device, shots and key is not sent again.
+            for the same device, shots and key is not sent again. Without one, a call that fails
+            on hardware keeps its finished jobs until the process ends.
         retries: how often a failed job is sent again.
         backoff: the seconds before the first retry. They double each time.
         circuit_budget: the most circuits that may be sent in all, failed attempts included.
@@ -95,7 +96,7 @@ class Jobs:
             raise ValueError(f"backoff must be a number of seconds, not {backoff!r}.")
         self.cache, self.backoff, self.progress = cache, backoff, progress
         self.spent = Cost()
-        self._is_rehearsal = False
+        self.is_rehearsal = False
 
     def __repr__(self) -> str:
         return f"Jobs(max_circuits={self.max_circuits}, cache={self.cache!r}, spent={self.spent})"
@@ -106,10 +107,11 @@ class Jobs:
     def estimate(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Cost:
         """Return what `function(*args, jobs=..., **kwargs)` would send, without sending it.
 
-        The function runs on made-up samples. Circuits that are in the cache cost nothing.
+        The function runs on made-up samples. Circuits that are in the cache cost nothing. A
+        gradient may cost less than this, since entries that the loss ignores are not shifted.
         """
         rehearsal = copy.copy(self)
-        rehearsal.spent, rehearsal._is_rehearsal, rehearsal.progress = Cost(), True, False
+        rehearsal.spent, rehearsal.is_rehearsal, rehearsal.progress = Cost(), True, False
         jax.block_until_ready(function(*args, jobs=rehearsal, **kwargs))
         return rehearsal.spent
 
@@ -129,12 +131,32 @@ class Jobs:
     def run(self, backend: Backend, tasks: Callable[[], Iterable[Task]], seed: Any) -> None:
         """Run the tasks, holding one job's worth at a time. `seed` is None or a list of ints."""
         total = self._cost(backend, tasks())
-        with closing(SampleCache(self.cache)) as cache:
+        is_one_job = total.circuits <= self.max_circuits and total.shots <= self.max_shots
+        if self.cache is not None or is_one_job or not backend.is_billed:
+            self._run(backend, tasks, seed, total, self.cache)
+            return
+        # Paid samples outlive a failure. They go once all are in, so the next call draws anew.
+        first = next(iter(tasks()))
+        tape = backend.tape(first.operations(), first.n_wires, first.shots)
+        path = scratch_path(backend.digest(tape, (seed, total)))
+        self._run(backend, tasks, seed, total, path)
+        if not self.is_rehearsal:
+            path.unlink()
+
+    def _run(
+        self,
+        backend: Backend,
+        tasks: Callable[[], Iterable[Task]],
+        seed: Any,
+        total: Cost,
+        path: Any,
+    ) -> None:
+        with closing(SampleCache(path)) as cache:
             missing = partial(self._missing, backend, cache, seed)
             cost = total
-            if self.cache is not None and (self._is_rehearsal or not self._affords(total)):
+            if cache.keeps and (self.is_rehearsal or not self._affords(total)):
                 cost = self._cost(backend, (entry[0] for entry in missing(tasks(), None)))
-            if self._is_rehearsal:
+            if self.is_rehearsal:
                 self.spent = self.spent.plus(*cost)
                 for task in tasks():
                     task.use(np.zeros((1, task.n_wires), np.uint8))
@@ -168,7 +190,7 @@ class Jobs:
         """Yield the tasks to send, with tape and digest. Given a bar, finish the cached ones."""
         for task in tasks:
             tape = backend.tape(task.operations(), task.n_wires, task.shots)
-            digest = "" if self.cache is None else backend.digest(tape, seed)
+            digest = backend.digest(tape, seed) if cache.keeps else ""
             if (samples := cache.get(digest)) is None:
                 yield task, tape, digest
             elif bar is not None:
