@@ -8,38 +8,54 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..runtime.arrays import Tensor, inexact, matmul, namespace, squared_norms
-from ..runtime.checks import as_array, as_rows, require_choice, require_finite
-from ..runtime.host import localize, to_jax
+from ..runtime.checks import as_array, as_rows, require, require_choice, require_finite
+from ..runtime.host import to_jax
 from ..runtime.sharding import any_sharding
 
+# Past this many distinct whole numbers, targets are as likely to be counts as class labels.
+_MOST_PLAIN_CLASSES = 10
 
-def as_targets(y: Any) -> Tensor:
-    """Return labels or targets as numbers. Text labels become integer codes."""
-    if not isinstance(y, jax.Array) and not any(
-        isinstance(v, jax.Array) for v in jax.tree.leaves(y)
-    ):
+
+def as_targets(y: Any, task: str) -> tuple[Tensor, Tensor]:
+    """Return the targets as numbers, and whether they are class labels. Text becomes codes."""
+    require_choice("task", task, ("auto", "classification", "regression"))
+    if not any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(y)):
         labels = np.asarray(y)
         if labels.dtype.kind in "OUS":
             texts = [isinstance(label, str | bytes) for label in labels.flat]
             if all(texts):
                 y = np.unique(labels, return_inverse=True)[1]
+                task = "classification" if task == "auto" and labels.size == len(labels) else task
             elif any(texts):
                 raise ValueError(f"y has a missing or non-text label in row {texts.index(False)}.")
     targets = as_rows("y", y)
-    return targets[:, 0] if targets.shape[1:] == (1,) else targets
-
-
-def resolve_task(targets: Tensor, task: str) -> Tensor:
-    """Tell whether the targets are class labels. By default, whole numbers and pairs are."""
-    require_choice("task", task, ("auto", "classification", "regression"))
+    targets = targets[:, 0] if targets.shape[1:] == (1,) else targets
     if task == "classification" and targets.ndim > 1:
         raise ValueError(f"Class labels must have one axis, but y has shape {targets.shape}.")
     if task != "auto" or targets.ndim > 1:
-        return task == "classification"
-    if not jnp.issubdtype(targets.dtype, jnp.inexact):
-        return True
-    is_pair = ((targets == targets.min()) | (targets == targets.max())).all()
-    return is_pair | (targets == targets.round()).all()
+        return targets, task == "classification"
+    ordered = namespace(targets).sort(targets)
+    n_values = 1 + (ordered[1:] != ordered[:-1]).sum()
+    is_whole = not jnp.issubdtype(targets.dtype, jnp.inexact) or (targets == targets.round()).all()
+    message = (
+        f"y has over {_MOST_PLAIN_CLASSES} distinct whole numbers, which may be class labels or "
+        'counts. Pass task="classification" or task="regression".'
+    )
+    targets = require(targets, is_whole & (n_values > _MOST_PLAIN_CLASSES), message)
+    return targets, is_whole if is_whole is True else is_whole | (n_values <= 2)
+
+
+def _standardized(targets: Tensor) -> Tensor:
+    values = inexact(targets).reshape(len(targets), -1)
+    values = values - values[0]
+    values = values - values.mean(0)
+    peak = abs(values).max()
+    return values / namespace(values).where(peak > 0, peak, 1)
+
+
+def well_scaled(targets: np.ndarray, is_classes: bool) -> np.ndarray:
+    """Return targets with the same ideal kernel that single precision can hold."""
+    return np.unique(targets, return_inverse=True)[1] if is_classes else _standardized(targets)
 
 
 def ideal_kernel(targets: Tensor, is_classes: Tensor, balance: bool) -> Tensor:
@@ -55,11 +71,7 @@ def ideal_kernel(targets: Tensor, is_classes: Tensor, balance: bool) -> Tensor:
         return ideal / sizes / sizes[:, None] if balance else ideal
 
     def of_values() -> Tensor:
-        values = inexact(targets).reshape(len(targets), -1)
-        values = values - values[0]
-        values = values - values.mean(0)
-        peak = abs(values).max()
-        values = values / xp.where(peak > 0, peak, 1)
+        values = _standardized(targets)
         return matmul(values, values.T)
 
     if isinstance(is_classes, jax.Array):
@@ -95,19 +107,19 @@ def target_alignment(
 
     For C classes, T is 1 within a class and -1 / (C - 1) between classes, however the labels are
     coded. `balance=True` divides it by both class sizes. For regression, T = t t^T with t the
-    centered targets. `task="auto"` takes text, whole numbers and two-valued targets for classes;
-    pass `task="regression"` for counts. `centered=True` centers both matrices first.
+    centered targets. `task="auto"` takes text, two-valued targets and up to ten distinct whole
+    numbers for classes, and asks you to choose for more. `centered=True` centers both matrices.
 
     Examples:
         >>> round(float(qj.target_alignment(np.eye(2), ["cat", "dog"])), 4)
         0.7071
     """
-    kernel, targets = as_array("K", K), as_targets(y)
+    kernel, (targets, is_classes) = as_array("K", K), as_targets(y, task)
     if kernel.shape != (len(targets),) * 2:
         raise ValueError(
             f"K must be the square kernel of the {len(targets)} rows of y, but its shape is "
             f"{kernel.shape}."
         )
     kernel = inexact(require_finite("K", kernel))
-    ideal = ideal_kernel(targets, localize(resolve_task(targets, task)), balance)
+    ideal = ideal_kernel(targets, is_classes, balance)
     return to_jax(alignment(kernel, ideal, centered))

@@ -11,16 +11,18 @@ import numpy as np
 import pennylane as qp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from ..circuits.routes import bind
 from ..circuits.sampling.devices import shots_of
 from ..circuits.sampling.jobs import Jobs
-from ..circuits.tapes import is_number_list, plain_params, record, require_circuit
+from ..circuits.tapes import is_number_list, plain_params
 from ..runtime.arrays import Tensor, inexact, is_traced, matmul
-from ..runtime.checks import as_count, as_key, as_rows, require_choice
+from ..runtime.checks import as_array, as_count, as_key, as_rows, require_choice
 from ..runtime.compiling import compiled
+from ..runtime.host import localize
 from ..runtime.progress import progress_bar
 from ..runtime.sharding import any_sharding
 from ..runtime.summary import show
-from .alignment import alignment, as_targets, ideal_kernel, resolve_task
+from .alignment import alignment, as_targets, ideal_kernel, well_scaled
 from .fidelity import kernel_matrix
 
 if TYPE_CHECKING:
@@ -58,23 +60,19 @@ _LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 
 
 def _trainable(params: Any) -> tuple[Any, Any]:
-    """Split off the leaves to train: arrays, lists and floats. Lone integers are settings."""
+    """Split off the leaves to train: the floats, or if there are none, the arrays of integers."""
+    is_list = partial(is_number_list, kinds=int | float)
+    for kinds in ("fc", "iu"):
 
-    def convert(leaf: Any) -> Any:
-        is_number = isinstance(
-            leaf, float | list | np.ndarray | np.floating
-        ) or eqx.is_inexact_array(leaf)
-        return inexact(jnp.asarray(leaf)) if is_number else leaf
+        def is_trained(leaf: Any, kinds: str = kinds) -> bool:
+            is_numeric = eqx.is_array(leaf) or isinstance(leaf, float) or is_list(leaf)
+            return is_numeric and as_array("params", leaf).dtype.kind in kinds
 
-    trained, fixed = eqx.partition(
-        jax.tree.map(
-            convert, plain_params(params), is_leaf=partial(is_number_list, kinds=int | float)
-        ),
-        eqx.is_inexact_array,
-    )
-    if not jax.tree.leaves(trained):
-        raise ValueError("params has nothing to train. Give floats or arrays, as in np.zeros(3).")
-    return trained, fixed
+        trained, fixed = eqx.partition(plain_params(params), is_trained, is_leaf=is_list)
+        if jax.tree.leaves(trained):
+            arrays = jax.tree.map(partial(as_array, "params"), trained, is_leaf=is_list)
+            return jax.tree.map(lambda array: jnp.asarray(inexact(array)), arrays), fixed
+    raise ValueError("params has nothing to train. Give floats or arrays, as in np.zeros(3).")
 
 
 @any_sharding
@@ -113,23 +111,22 @@ def train_kernel(
     """
     import optax
 
-    rows, targets = inexact(as_rows("X", X)), as_targets(y)
+    rows, (targets, is_classes) = inexact(as_rows("X", X)), as_targets(y, task)
     if len(targets) != len(rows):
         raise ValueError(f"X has {len(rows)} rows, but y has {len(targets)}.")
     steps, key = as_count("steps", steps), as_key(key)
     size = len(rows) if batch_size is None else as_count("batch_size", batch_size, least=2)
-    is_classes = resolve_task(targets, task)
     if not callable(loss):
         require_choice("loss", loss, tuple(_LOSSES))
+        targets = well_scaled(targets, is_classes) if isinstance(targets, np.ndarray) else targets
     method = optax.with_extra_args_support(optimizer or optax.adam(0.05))
     trained, fixed = _trainable(params)
     is_small = False
-    if not is_traced(rows, trained):
+    if not (is_traced(rows, trained) or shots_of(circuit)):
         # Outside the compiled loop, a mistake in the circuit gets its plain error.
-        require_circuit(circuit, params)
-        tape = record(circuit, np.asarray(rows[0]), eqx.combine(trained, fixed))
+        batch = bind(circuit, np.asarray(rows[:1]), localize(eqx.combine(trained, fixed)))
         n = min(size, len(rows))
-        is_small = steps * n * (n + len(tape) * 2 ** len(tape.wires)) < _SMALL_WORK
+        is_small = steps * n * (n + len(batch.operations(0)) * batch.like.size) < _SMALL_WORK
 
     def step(carry: Any, i: int, rows: Tensor, targets: Tensor) -> tuple[Any, Tensor]:
         (trained, state), (draw, noise) = carry, jax.random.split(jax.random.fold_in(key, i))
@@ -153,7 +150,8 @@ def train_kernel(
 
     carry, history = (trained, method.init(trained)), []
     data = jnp.asarray(rows), jnp.asarray(targets)
-    advance = compiled(step, carry, 0, *data, is_small=is_small)
+    # With shots the circuits take all the time, and a callback would hide a job's own error.
+    advance = step if shots_of(circuit) else compiled(step, carry, 0, *data, is_small=is_small)
     with progress_bar(steps, "train_kernel", progress) as bar:
         for i in range(steps):
             carry, value = advance(carry, i, *data)

@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import jax.core
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
@@ -34,7 +35,7 @@ def _content(thing: Any) -> Hashable:
     if isinstance(thing, tuple | list):
         return tuple(map(_content, thing))
     if isinstance(thing, float | complex) or hasattr(thing, "__array__"):
-        if jax.dtypes.issubdtype(jax.typeof(thing).dtype, jax.dtypes.prng_key):
+        if jnp.issubdtype(jax.typeof(thing).dtype, jax.dtypes.prng_key):
             thing = jax.random.key_data(thing)
         array = np.asarray(thing)
         return array.dtype, array.shape, array.tobytes()

@@ -69,3 +69,17 @@ def test_bad_input():
         qj.target_alignment(K, SIGNS[:4])
     with pytest.raises(ValueError, match="row 2"):
         qj.target_alignment(K, pd.Series(["a", "a", None, "b", "b"]))
+
+
+def test_many_whole_numbers_are_not_taken_for_classes():
+    counts = np.arange(12) ** 2
+    kernel, centered = ry_kernel(counts / 50), counts - counts.mean()
+    for y in (counts, counts.astype(float)):
+        with pytest.raises(ValueError, match="class labels or counts"):
+            qj.target_alignment(kernel, y)
+    with pytest.raises(RuntimeError, match="class labels or counts"):
+        jax.jit(qj.target_alignment)(kernel, counts).block_until_ready()
+    found = qj.target_alignment(kernel, counts, task="regression")
+    assert_allclose(found, cosine(kernel, np.outer(centered, centered)))
+    named = qj.target_alignment(kernel, counts.astype(str))
+    assert_allclose(named, cosine(kernel, 12 * np.eye(12) - 1))

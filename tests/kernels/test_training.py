@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import optax
 import pennylane as qp
@@ -69,3 +70,52 @@ def test_ridge_loss_is_the_leave_one_out_error():
 def test_bad_arguments(change, message):
     with pytest.raises(ValueError, match=message):
         qj.train_kernel(scaled(), x, **({"y": y, "params": {"scale": 1.0}} | change))
+
+
+def test_a_repeated_call_compiles_nothing_and_sees_a_changed_closure(caplog):
+    factor = [1.0]
+    circuit = qnode(lambda x, scale: qp.RY(factor[0] * scale * x, 0), "qpca.jax", 1)
+
+    def first_loss(rows, key):
+        fit = qj.train_kernel(circuit, rows, y, params=1.0, steps=2, loss="alignment", key=key)
+        K = ry_kernel(factor[0] * rows)
+        assert_allclose(fit.history[0], -y @ K @ y / np.linalg.norm(K) / 6)
+
+    first_loss(x, 0)
+    with jax.log_compiles():
+        first_loss(3 * x, 1)
+    assert "Compiling" not in caplog.text
+    factor[0] = 2.0
+    first_loss(x, 0)
+
+
+def test_training_can_be_jitted_and_mapped():
+    def trained(scale):
+        return qj.train_kernel(scaled(), x, y, params={"scale": scale}, steps=2).params["scale"]
+
+    assert_allclose(jax.jit(jax.vmap(trained))(np.array([1.0, 2.0])), [trained(1.0), trained(2.0)])
+
+
+@pytest.mark.parametrize("targets", [y + 20240100.0, y + 5 * 10**9, (x + 0.5) * 1e-150])
+def test_single_precision_keeps_targets_apart(targets):
+    with jax.enable_x64(False):
+        fit = qj.train_kernel(scaled(), x, targets, params={"scale": 1.0}, steps=1)
+    expected = qj.target_alignment(ry_kernel(x), targets, centered=True)
+    assert_allclose(fit.history[0], -expected, rtol=1e-4)
+
+
+def test_masks_and_wires_beside_floats_are_not_trained():
+    circuit = qnode(lambda x, p: qp.RY(p["scale"] * p["mask"][0] * x, p["wires"][0]), wires=1)
+    params = {"scale": 1.0, "mask": np.array([True, False]), "wires": [0]}
+    found = qj.train_kernel(circuit, x, y, params=params, steps=2).params
+    assert found["scale"] != 1 and found["mask"].tolist() == [True, False] and found["wires"] == [0]
+
+
+def test_integers_alone_are_trained():
+    circuit = qnode(lambda x, p: qp.RY(p[0] * x, 0), wires=1)
+    first, *others = (
+        qj.train_kernel(circuit, x, y, params=start, steps=2).params
+        for start in (np.ones(1), [1], jax.numpy.array([1]))
+    )
+    assert first != 1
+    assert_allclose(others, [first, first])
