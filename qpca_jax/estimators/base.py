@@ -1,5 +1,6 @@
 """What the kernel estimators share."""
 
+import copy
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..pca.encoding import probabilities
+from ..runtime.arrays import inexact
 from .kernel import QuantumKernel, resolve_bandwidth
 from .portable import Portable
 from .reference import Reference, Spectrum
@@ -24,7 +26,8 @@ class KernelEstimator(Portable, BaseEstimator):
     feature_names_in_: np.ndarray
 
     def _validated(self, X: Any, y: Any = "no_validation", **options: Any) -> Any:
-        return validate_data(self, X, y, dtype=np.float64, **options)
+        # A circuit may index with whole numbers, so they are not made floats here.
+        return validate_data(self, X, y, dtype="numeric", **options)
 
     def _test_rows(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -32,10 +35,11 @@ class KernelEstimator(Portable, BaseEstimator):
 
     def _make_kernel(self, X: np.ndarray, weights: Any = None) -> QuantumKernel:
         weights = probabilities(weights, len(X))
-        mean = np.average(X, 0, weights)
+        mean = np.average(inexact(X), 0, weights)
         variance = float(np.average((X - mean) ** 2, 0, weights).mean())
         bandwidth = resolve_bandwidth(self.bandwidth, self.circuit, X.shape[1], variance)
-        return QuantumKernel(self.circuit, self.params, bandwidth, self.jobs, self.mitigate)
+        params = copy.deepcopy(self.params)
+        return QuantumKernel(self.circuit, params, bandwidth, self.jobs, self.mitigate)
 
     def _fit_kernel(self, X: np.ndarray, kernel: QuantumKernel) -> np.ndarray:
         """Compute the training matrix once. With shots, return its part above the noise."""

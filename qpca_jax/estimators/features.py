@@ -11,6 +11,7 @@ from sklearn.utils import check_random_state
 from ..circuits.sampling.jobs import Jobs
 from ..runtime.checks import as_count
 from .base import KernelEstimator
+from .fitting import all_or_nothing
 
 
 class QuantumKernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
@@ -29,6 +30,7 @@ class QuantumKernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Kernel
         self.circuit, self.params, self.bandwidth = circuit, params, bandwidth
         self.n_components, self.jobs, self.mitigate = n_components, jobs, mitigate
 
+    @all_or_nothing
     def fit_transform(self, X: Any, y: Any = None, **_: Any) -> np.ndarray:
         """Fit, and return the scores of the training rows without more circuits."""
         X = self._validated(X)
@@ -75,6 +77,7 @@ class QuantumNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelE
         self.n_components, self.random_state = n_components, random_state
         self.jobs, self.mitigate = jobs, mitigate
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any = None) -> Self:
         """Choose the landmark rows."""
         X, n = self._validated(X), as_count("n_components", self.n_components)

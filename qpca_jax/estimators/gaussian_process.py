@@ -14,7 +14,9 @@ from ..completion.stream import KernelStream
 from ..kernels.rank import noise_floor
 from ..kernels.repair import shot_variance
 from ..runtime import storage
+from ..runtime.arrays import inexact
 from .base import KernelEstimator
+from .fitting import all_or_nothing
 from .kernel import QuantumKernel
 from .reference import Spectrum
 
@@ -54,11 +56,12 @@ class QuantumGPR(RegressorMixin, KernelEstimator):
         self.circuit, self.params, self.bandwidth, self.alpha = circuit, params, bandwidth, alpha
         self.standardize, self.overlap, self.method, self.jobs = standardize, overlap, method, jobs
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any) -> Self:
         """Start a new stream with these rows."""
         if self.alpha is not None and not self.alpha > 0:
             raise ValueError(f"alpha must be positive or None, not {self.alpha!r}.")
-        X, y = self._validated(X, y, y_numeric=True)
+        X, y = map(inexact, self._validated(X, y, y_numeric=True))
         offset, scale = np.zeros(X.shape[1]), np.ones(X.shape[1])
         if self.standardize:
             offset, scale = X.mean(0), np.where(np.ptp(X, axis=0) > 0, X.std(0), 1)
@@ -68,13 +71,13 @@ class QuantumGPR(RegressorMixin, KernelEstimator):
         stream = KernelStream(circuit, jobs=self.jobs, **options)
         self.report_ = stream.extend(rows)
         self.kernel_, self.stream_, self.offset_, self.scale_ = kernel, stream, offset, scale
-        return self._solve(y.astype(float))
+        return self._solve(y.copy())
 
     def partial_fit(self, X: Any, y: Any) -> Self:
         """Add rows. Only their own entries of the kernel are computed."""
         if not hasattr(self, "stream_"):
             return self.fit(X, y)
-        X, y = self._validated(X, y, y_numeric=True, reset=False)
+        X, y = map(inexact, self._validated(X, y, y_numeric=True, reset=False))
         self.report_ = self.stream_.extend(self.kernel_.bound(self._scaled(X))[1])
         return self._solve(np.concatenate([self.y_train_, y]))
 

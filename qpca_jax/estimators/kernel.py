@@ -55,10 +55,11 @@ class QuantumKernel(Portable, Kernel):
 
     def bound(self, X: Any) -> tuple[qp.QNode, np.ndarray]:
         """Return the circuit, and the rows scaled for it."""
-        rows = inexact(np.asarray(as_rows("X", X)))
+        rows = np.asarray(as_rows("X", X))
         width = rows[0].size
         circuit = feature_map(width) if self.circuit is None else self.circuit
-        return circuit, rows * resolve_bandwidth(self.bandwidth, self.circuit, width, 1.0)
+        scale = resolve_bandwidth(self.bandwidth, self.circuit, width, 1.0)
+        return circuit, rows if scale == 1 else inexact(rows) * scale
 
     def measure(self, X: Any, Y: Any = None) -> np.ndarray:
         """Return the entries as they come, never repaired."""

@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 
 from ..circuits.sampling.jobs import Jobs
 from .base import KernelEstimator
+from .fitting import all_or_nothing
 
 
 class _SupportVectorMachine(KernelEstimator):
@@ -73,6 +74,7 @@ class QuantumSVC(ClassifierMixin, _SupportVectorMachine):
         self.C, self.class_weight, self.tol = C, class_weight, tol
         self.jobs, self.mitigate = jobs, mitigate
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the classifier."""
         X, y = self._validated(X, y)
@@ -110,6 +112,7 @@ class QuantumSVR(RegressorMixin, _SupportVectorMachine):
         self.C, self.epsilon, self.tol = C, epsilon, tol
         self.jobs, self.mitigate = jobs, mitigate
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the regressor."""
         X, y = self._validated(X, y, y_numeric=True)
@@ -136,6 +139,7 @@ class QuantumKernelRidge(RegressorMixin, KernelEstimator):
         self.circuit, self.params, self.bandwidth, self.alpha = circuit, params, bandwidth, alpha
         self.jobs, self.mitigate = jobs, mitigate
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the regressor, to one target or several."""
         X, y = self._validated(X, y, y_numeric=True, multi_output=True)

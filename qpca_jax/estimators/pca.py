@@ -1,5 +1,6 @@
 """Quantum PCA as a scikit-learn transformer."""
 
+import copy
 import numbers
 from typing import Any, Self
 
@@ -11,13 +12,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..circuits.routes import states
 from ..circuits.sampling.devices import shots_of
+from ..linalg.products import product
 from ..pca.components import principal_components
 from ..pca.encoding import probabilities
 from ..pca.ensemble import Ensemble
 from ..pca.moments import Moments
 from ..pca.variational.solver import diagonalize
 from ..runtime.arrays import inexact
-from ..runtime.checks import as_count, as_rows, require_choice
+from ..runtime.checks import INPUT_TOLERANCE, as_count, as_rows, require_choice
+from .fitting import all_or_nothing
 from .kernel import resolve_bandwidth
 from .portable import Portable
 
@@ -74,14 +77,16 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
             raise ValueError("partial_fit needs exact states, but the circuit has shots. Use fit.")
         return self._add(X, sample_weight, getattr(self, "_moments", None))
 
+    @all_or_nothing
     def _add(self, X: Any, sample_weight: Any, moments: Moments | None) -> Self:
         require_choice("encoding", self.encoding, ("unit", "covariance"))
         require_choice("solver", self.solver, ("auto", "exact", "variational"))
         if self.circuit is not None and self.encoding != "unit":
             raise ValueError("A circuit is an encoding of its own. Leave encoding out.")
         rows = self._rows(X, reset=moments is None)
+        self._params = copy.deepcopy(self.params)
         weights = probabilities(sample_weight, len(rows))
-        count = len(rows) if sample_weight is None else float(np.sum(np.asarray(sample_weight)))
+        count = len(rows) if sample_weight is None else np.asarray(sample_weight, float).sum()
         seen = max(int(np.count_nonzero(weights)), round(count)) + (
             0 if moments is None else self.n_samples_seen_
         )
@@ -101,8 +106,8 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
                 operator = jax.tree.map(np.asarray, ensemble.operator)
                 new = Moments(operator, count, count, np.zeros(operator.width))
             moments = (new if moments is None else moments.merged(new)).compact()
-            # Like scikit-learn, divide by n - 1, unless the weights are shares and not counts.
-            lost = self.encoding == "covariance" and moments.weight > 1 + 1e-9
+            # Like scikit-learn, divide by n - 1, unless the weights count under two rows.
+            lost = self.encoding == "covariance" and moments.weight > 2 - INPUT_TOLERANCE
             self._solve(Ensemble(moments.operator), moments.trace / (moments.weight - lost), seen)
         self._moments, self.mean_ = moments, moments.mean
         return self
@@ -131,9 +136,10 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
             )
         self.ensemble_, self.n_samples_seen_ = ensemble, seen
         self.n_components_ = self._n_features_out = k
-        self.components_: Any = (
-            None if found.vectors is None else np.array(found.vectors)[:k, :width]
-        )
+        vectors = found.vectors
+        if vectors is None and not ensemble.backend:  # The rows are classical, so these may be too.
+            vectors = self.fit_.layer.vectors(np.array(self.fit_.outcomes))
+        self.components_: Any = None if vectors is None else np.array(vectors)[:k, :width]
         self.explained_variance_ratio_, self.explained_variance_ = shares[:k], shares[:k] * variance
 
     def transform(self, X: Any) -> np.ndarray:
@@ -142,18 +148,19 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
         With shots they are measured, and the first is made real and non-negative.
         """
         check_is_fitted(self)
-        rows = inexact(self._rows(X, reset=False))
+        rows, params = inexact(self._rows(X, reset=False)), self._params
         with jax.enable_x64():
             if self.circuit is not None and self.components_ is None:
                 jobs = (self.solver_options or {}).get("jobs")
-                return np.array(self.fit_.scores(self.circuit, rows, params=self.params, jobs=jobs))
+                found = np.array(self.fit_.scores(self.circuit, rows, params=params, jobs=jobs))
+                return np.real(found) if self.ensemble_.is_real else found
             if self.circuit is not None:
-                rows: Any = np.asarray(states(self.circuit, rows, params=self.params))
+                rows: Any = np.asarray(states(self.circuit, rows, params=params))
                 rows = rows if np.iscomplexobj(self.components_) or rows.imag.any() else rows.real
             elif self.encoding == "unit":
                 rows = np.asarray(Ensemble.from_data(rows).states)[:, : rows.shape[1]]
         bras = np.conj(self.components_).T
-        return rows @ bras - self.mean_ @ bras
+        return product(rows, bras) - np.einsum("i,ij->j", self.mean_, bras)
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """Return the rows with these scores: data for "covariance", and states otherwise."""

@@ -9,6 +9,7 @@ import scipy.linalg
 
 from ..circuits.routes import bind
 from ..circuits.sampling.devices import shots_of
+from ..completion.sources import CircuitSource, Signature
 from ..kernels.rank import noise_floor
 from ..linalg.fidelity import fill_fidelities
 from ..runtime.memory import require_memory, total_memory
@@ -46,6 +47,15 @@ class Reference:
     def __init__(self, kernel: QuantumKernel, X: np.ndarray) -> None:
         self.kernel, self.X, self.shots = kernel, X.copy(), shots_of(kernel.circuit)
         self._states = None if self.shots else self._simulate(X)
+        self._witness = X[[np.count_nonzero(X, axis=1).argmax()]]
+        self._signature = self._sign()
+
+    def _sign(self) -> Signature | None:
+        """Return what a user's circuit does on one row, since its closure can change."""
+        if self.kernel.circuit is None:
+            return None
+        circuit, rows = self.kernel.bound(self._witness)
+        return CircuitSource(circuit, self.kernel.params, None).signature(rows)
 
     def _simulate(self, X: np.ndarray) -> list[np.ndarray] | None:
         """Return the states of each factor of the kernel, unless they are too large."""
@@ -74,6 +84,11 @@ class Reference:
 
     def against(self, X: np.ndarray) -> np.ndarray:
         """Return the kernel of test rows against the rows, as it comes."""
+        if (now := self._sign()) and self._signature and not now.matches(self._signature):
+            raise ValueError(
+                "The circuit has changed since the model was fitted, through a global or a "
+                "closure. Restore it, or fit again."
+            )
         states = self._states and self._simulate(X)
         if not (states and self._states):
             return self.kernel.measure(X, self.X)

@@ -22,6 +22,12 @@ def blas_routines(matrix: np.ndarray) -> Any:
     return blas.get_blas_funcs(("gemm", "herk" if matrix.dtype.kind == "c" else "syrk"), (matrix,))
 
 
+def product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Return `left @ right` from SciPy's BLAS, whose threads compete with those of NumPy's."""
+    general: Any = blas.get_blas_funcs("gemm", (left, right))
+    return general(1.0, right.T, left.T).T
+
+
 def inner_products(rows: Tensor) -> Tensor:
     """Return G with G[l, m] = <row l|row m>."""
     if namespace(rows) is not np:
@@ -33,8 +39,7 @@ def orthonormal_combinations(weights: Tensor, rows: Tensor) -> Tensor:
     """Orthonormalize the rows of `weights @ rows` in order. Zero rows get unused directions."""
     if namespace(weights, rows) is not np:
         return jnp.linalg.qr(matmul(weights, rows).T)[0].T
-    # NumPy and SciPy each have a BLAS, and alternating between them makes their threads compete.
-    columns = blas_routines(rows)[0](1.0, rows.T, weights.T)
+    columns = product(weights, rows).T
     return np.transpose(scipy.linalg.qr(columns, mode="economic", check_finite=False)[0])
 
 

@@ -87,7 +87,7 @@ class _Dual(NamedTuple):
         scales = within.diagonal() + np.vecdot(kept**2 @ slopes, lost**2) + ridge
         operator: Any = partial(LinearOperator, within.shape, dtype=float)
         size = abs(self.gradient).max()
-        options = {"M": operator(lambda r: r / scales), "rtol": accuracy, "maxiter": 200}
+        options: Any = {"M": operator(lambda r: r / scales), "rtol": accuracy, "maxiter": 200}
         return -size * cg(operator(hessian), self.gradient / size, **options)[0]
 
 

@@ -154,3 +154,26 @@ def test_diagnostics_spot_a_concentrated_kernel(rng):
     assert_allclose(one.shots_needed, 100, rtol=0.05)
     wide = qj.kernel_diagnostics(qj.kernel_matrix(qnode(angles), rng.uniform(0, 6, (50, 30))))
     assert wide.shots_needed > 1e5 and wide.effective_rank > 49
+
+
+def test_a_fitted_model_owns_its_params_and_notices_a_changed_closure():
+    params, factor = np.ones(2), [1.0]
+    circuit = qnode(lambda x, p: angles(factor[0] * p * x))
+    model = qj.QuantumKernelRidge(circuit, params=params).fit(X, Y)
+    before = model.predict(X)
+    params *= 2
+    assert_allclose(model.predict(X), before)
+    factor[0] = 2.0
+    with pytest.raises(ValueError, match="has changed"):
+        model.predict(X)
+
+
+@pytest.mark.parametrize(
+    ("model", "method"),
+    [(qj.QuantumKernelRidge(), "fit"), (qj.QuantumSVR(), "fit"), (qj.QuantumGPR(), "partial_fit")],
+)
+def test_a_failed_fit_leaves_the_model_as_it_was(model, method):
+    before = model.fit(X, Y).predict(X)
+    with pytest.raises(ValueError):
+        getattr(model, method)(X[::-1], np.full(len(X), "text"))
+    assert_allclose(model.predict(X), before)

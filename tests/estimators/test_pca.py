@@ -72,3 +72,23 @@ def test_a_bad_batch_loses_nothing(rng):
     with pytest.raises(ValueError, match="all zero in row 0"):
         model.partial_fit(np.zeros((1, 4)))
     assert (model.explained_variance_ == before).all() and model.n_samples_seen_ == 3
+
+
+@pytest.mark.parametrize("total", [1, 1.005])
+def test_weights_that_are_shares_give_the_plain_variance(total):
+    weights = np.full(len(WINE), total / len(WINE), np.float32)
+    model = qj.QuantumPCA(1, encoding="covariance").fit(WINE, sample_weight=weights)
+    assert_allclose(model.explained_variance_, np.linalg.eigvalsh(np.cov(WINE.T, ddof=0))[-1])
+
+
+def test_real_rows_get_real_scores_with_shots():
+    x = np.array([[0.2], [0.5], [1.0]])
+    rows = np.hstack([np.cos(x / 2), np.sin(x / 2)])
+    expected = qj.QuantumPCA(1).fit_transform(rows)
+    on_device = {"device": qp.device("lightning.qubit", seed=0), "shots": 2000}
+    for scores in (
+        qj.QuantumPCA(1, circuit=sampled(lambda x: qp.RY(x[0], 0), shots=2000)).fit_transform(x),
+        qj.QuantumPCA(1, solver="variational", solver_options=on_device).fit_transform(rows),
+    ):
+        assert scores.dtype == float
+        assert_allclose(abs(scores), expected, atol=0.03)
