@@ -1,6 +1,7 @@
 """How well rho stands in for the covariance Q (Gordon et al., Propositions 3, 4 and 7)."""
 
 import equinox as eqx
+import numpy as np
 from jaxtyping import Array, Float
 
 from ..runtime.arrays import Tensor, abs2, is_traced, matmul, namespace, pad_to, squared_norms
@@ -93,7 +94,9 @@ def centering_report(ensemble: Ensemble, k: int) -> CenteringReport:
     xp, weight = namespace(r), squared_norms(mean)
 
     def share(part: Tensor, whole: Tensor, if_empty: float) -> Tensor:
-        return xp.where(whole > 0, part / xp.where(whole > 0, whole, 1), if_empty)
+        # rho has trace 1, so a whole this small is lost in the rounding of the parts.
+        is_clear = whole > 100 * k * np.finfo(r.dtype).eps
+        return xp.where(is_clear, part / xp.where(is_clear, whole, 1), if_empty)
 
     along_rho, along_covariance = (abs2(matmul(v, mean.conj())) for v in (R, Q))
     variances = r - along_rho

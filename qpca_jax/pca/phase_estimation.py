@@ -6,11 +6,12 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array, Float
 
-from ..runtime.arrays import dagger, matmul, namespace
+from ..runtime.arrays import inexact, namespace
 from ..runtime.checks import as_count
 from ..runtime.host import localize, to_jax
 from ..runtime.memory import require_memory
 from ..runtime.summary import show
+from .components import principal_components
 from .ensemble import Ensemble, require_ensemble
 
 # The default number of copies makes the error scale t^2 / n this small.
@@ -43,24 +44,26 @@ def phase_estimation(
     """
     require_ensemble(ensemble)
     n = 2 ** as_count("bits", bits)
-    time, size = 2 * math.pi * (1 - 1 / n), 2**ensemble.n_qubits
+    time, rank = 2 * math.pi * (1 - 1 / n), ensemble.operator.max_rank
     if copies is None:
         copies = math.ceil((n - 1) * time**2 / _DEFAULT_ERROR)
     copies = as_count("copies", copies)
-    require_memory("The joint state", (3, n, n, size, size), complex, "Use fewer bits or qubits.")
-    rho = localize(ensemble.density_matrix())
+    require_memory("The joint state", (3, n, n, rank), complex, "Use fewer bits.")
+    # Every block of the joint state is a polynomial in rho, so its eigenvalues stand for it.
+    rho = inexact(localize(principal_components(ensemble, rank).values))
+    rho = rho / rho.sum()
     xp, step = namespace(rho), time / copies
-    # One controlled partial swap multiplies a block of the joint state by this, on each side
-    # whose control is 1. If both are, the block is a function of rho and only moves toward it.
-    one_sided = math.cos(step) * np.eye(size) - 1j * math.sin(step) * rho
-    turn, blocks = xp.linalg.matrix_power(one_sided, copies), rho[None, None] / n
+    # One controlled partial swap multiplies a block by cos(step) - i sin(step) rho, on each side
+    # whose control is 1. If both are, the block only moves toward rho.
+    shrink = xp.log1p(math.sin(step) ** 2 * (rho**2 - 1)) / 2
+    exponent = copies * (shrink - 1j * xp.arctan2(math.sin(step) * rho, math.cos(step)))
+    blocks = rho[None, None] / n
     for bit in range(bits):
-        kept = math.cos(step) ** (2 * copies * 2**bit)
-        both = kept * blocks + (1 - kept) * blocks.trace(axis1=2, axis2=3)[..., None, None] * rho
-        rows = ([blocks, matmul(blocks, dagger(turn))], [matmul(turn, blocks), both])
+        turn, kept = xp.exp(exponent * 2**bit), math.cos(step) ** (2 * copies * 2**bit)
+        both = kept * blocks + (1 - kept) * blocks.sum(2, keepdims=True) * rho
+        rows = ([blocks, blocks * turn.conj()], [blocks * turn, both])
         blocks = xp.concatenate([xp.concatenate(row, axis=1) for row in rows])
-        turn = matmul(turn, turn)
-    register = blocks.trace(axis1=2, axis2=3)
+    register = blocks.sum(2)
     probabilities = xp.fft.fft(xp.fft.ifft(register, axis=0), axis=1).diagonal().real
     results = (np.arange(n) / (n - 1), xp.maximum(probabilities, 0))
     return PhaseEstimate(*to_jax(results), copies=copies * (n - 1) + 1)

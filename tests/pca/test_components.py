@@ -122,3 +122,9 @@ def test_bad_input():
         pcs.transform(np.eye(2))
     with pytest.raises(ValueError, match="unit vectors, but row 0"):
         pcs.infidelity(np.ones((1, 3)))
+
+
+def test_identical_rows_lose_no_variance_in_single_precision(rng):
+    with jax.enable_x64(False):
+        for row in rng.normal(size=(5, 3)):
+            assert qj.centering_report(qj.Ensemble.from_data([row] * 5), 1).variance_kept == 1

@@ -177,3 +177,27 @@ def test_vqsd_from_counts():
 def test_zero_steps_is_refused_and_not_taken_for_the_default():
     with pytest.raises(ValueError, match="steps must be an integer of at least 1"):
         qj.diagonalize(qj.Ensemble(np.eye(2)), 1, steps=0)
+
+
+def test_params_that_a_file_cannot_hold_are_refused(tmp_path):
+    ensemble = qj.Ensemble.from_data([[1, 1]])
+    fit = qj.diagonalize(ensemble, 1, ansatz=lambda p, wires: qp.RY(p[0], wires), params={0: 0.1})
+    with pytest.raises(ValueError, match="text keys"):
+        fit.save(tmp_path / "fit.npz")
+
+
+def test_a_measured_cost_that_settles_too_high_has_not_converged():
+    def bell(x):
+        qp.H(0)
+        qp.CNOT([0, 1])
+
+    ensemble = qj.Ensemble.from_circuit(sampled(bell), [0.0])
+    with pytest.warns(qj.ConvergenceWarning):
+        fit = qj.diagonalize(ensemble, 1, max_depth=0, steps=30)
+    assert not fit.converged and abs(fit.components.values[0] - 0.5) < 0.05
+
+
+@pytest.mark.parametrize("shots", [0, -5, 2.5])
+def test_bad_shots_are_refused(shots):
+    with pytest.raises(ValueError, match="shots must be an integer"):
+        qj.diagonalize(qj.Ensemble(np.eye(2)), 1, device=qp.device("default.qubit"), shots=shots)

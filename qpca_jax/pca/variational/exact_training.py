@@ -76,7 +76,8 @@ class Trainer:
 
     def __init__(self, layer: VariationalDiagonalizer, operator: Operator, device: Any) -> None:
         self._operator, ensemble = operator, Ensemble(operator)
-        flat, self._layer = ravel_pytree(layer)
+        flat, unravel = ravel_pytree(layer)
+        self._layer: Any = unravel
 
         def objective(flat: Tensor, stage: Tensor) -> Any:
             values, gradient = _objective(self._layer(flat), ensemble, stage, device)

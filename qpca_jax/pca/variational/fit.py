@@ -41,7 +41,8 @@ class VariationalFit(eqx.Module):
         standard_errors: the shot noise of each eigenvalue, or zeros.
         phases: the phase of each of `components.vectors`, relative to what its circuit prepares.
         outcomes: for each component, the bit string z with V^dagger |z> = the component.
-        converged: whether the bound met the tolerance, or with shots, whether the cost settled.
+        converged: whether the bound met the tolerance, or with shots, whether the cost settled
+            at values that rho's measured purity allows.
     """
 
     components: Components
@@ -107,6 +108,10 @@ class VariationalFit(eqx.Module):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to a file, whole or not at all."""
         layer = self.layer
+        if not _is_plain(layer.params):
+            raise ValueError(
+                "Only params made of arrays, lists, tuples and dicts with text keys can be saved."
+            )
         leaves, structure = jax.tree.flatten(layer.params)
         settings = {
             "layer": {"n_qubits": layer.n_qubits, "k": layer.k, "method": layer.method}
@@ -151,6 +156,15 @@ class VariationalFit(eqx.Module):
 
 _ARRAYS = ("history", "error_bound", "standard_errors", "phases")
 _COMPONENT_ARRAYS = ("values", "vectors", "origin")
+
+
+def _is_plain(tree: Any) -> bool:
+    """Tell whether JSON keeps the structure of a pytree."""
+    if type(tree) is dict:
+        return all(isinstance(name, str) and _is_plain(value) for name, value in tree.items())
+    if type(tree) in (list, tuple):
+        return all(map(_is_plain, tree))
+    return tree is None or eqx.is_array(tree)
 
 
 def _gates_digest(layer: VariationalDiagonalizer) -> str:

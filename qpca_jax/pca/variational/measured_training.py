@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -18,6 +18,18 @@ from .readouts import basis_readout, purity_readout, record_ansatz, run_readouts
 _DRAWS_PER_STEP = 8
 _READOUT_REPEATS = 10
 _STANDARD_ERRORS = 4
+# What eigenvalues that are within 0.01 of the truth leave unexplained.
+_PURITY_SLACK = 0.02
+
+
+class Reading(NamedTuple):
+    """Outcomes with their frequencies. They are refuted if rho is purer than they allow."""
+
+    outcomes: np.ndarray
+    values: np.ndarray
+    errors: np.ndarray
+    bound: float
+    is_refuted: bool
 
 
 def train_measured(
@@ -63,8 +75,8 @@ def has_settled(history: list[float]) -> bool:
 
 def read_out(
     layer: VariationalDiagonalizer, ensemble: Ensemble, backend: Backend, jobs: Any, key: Any
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """Return the k most frequent outcomes, their frequencies and errors, and an error bound."""
+) -> Reading:
+    """Measure the trained layer's k most frequent outcomes, and how far off they may be."""
     shots, n_qubits = _READOUT_REPEATS * backend.shots, layer.n_qubits
     backend = Backend(backend.device, shots, backend.first_labels)
     keys, turn = jax.random.split(key), record_ansatz(layer.ansatz, layer.params, n_qubits)
@@ -76,7 +88,7 @@ def read_out(
     errors = np.sqrt((values * (1 - values) + 1 / shots) / shots)
     # The summed squared error is at most Tr rho^2 minus the summed squared diagonal.
     purity, noise = 1.0, 2 * (frequencies**3).sum() ** 0.5 / shots**0.5
-    if backend.has_room(2 * n_qubits):
+    if has_purity := backend.has_room(2 * n_qubits):
         options = {"jobs": jobs, "key": keys[1], "n_draws": None}
         purity = float(
             run_readouts([purity_readout(n_qubits)], ensemble, turn, backend, **options)[0]
@@ -84,4 +96,7 @@ def read_out(
         noise += shots**-0.5
     excess = purity - (frequencies**2).sum() + 1 / shots + _STANDARD_ERRORS * noise
     bound = max(excess, 0) ** 0.5 + _STANDARD_ERRORS * errors.max()
-    return outcomes, values, errors, min(1.0, bound)
+    # Were these the top eigenvalues, no other would exceed the last, which caps the purity.
+    most = (values**2).sum() + values[-1] * (1 - values.sum())
+    is_refuted = has_purity and purity - most > _STANDARD_ERRORS * noise + _PURITY_SLACK
+    return Reading(outcomes, values, errors, min(1.0, bound), bool(is_refuted))

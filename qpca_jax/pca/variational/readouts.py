@@ -14,6 +14,7 @@ from ...circuits.sampling.experiments import Experiment, Gates, Readout, Run, me
 from ...circuits.sampling.jobs import as_jobs
 from ...circuits.sampling.recorded import Recorded, record_rows
 from ...runtime.arrays import Tensor
+from ...runtime.checks import as_count
 from ..averaging import draw_rows
 from ..ensemble import Ensemble
 from .ansatz import Ansatz
@@ -49,7 +50,7 @@ def purity_readout(n_qubits: int, dephased: Sequence[int] = ()) -> Readout:
 
 def choose_backend(ensemble: Ensemble, device: Any, shots: int | None) -> Backend | None:
     """Return where to measure, or None if the work is exact."""
-    own = ensemble.backend
+    own, shots = ensemble.backend, None if shots is None else as_count("shots", shots)
     if device is None and own is not None:
         return Backend(own.device, shots or own.shots, own.first_labels)
     if device is None and shots:
@@ -96,7 +97,9 @@ def run_readouts(
     circuits, weights = ensemble.preparations()
     if circuits.n_wires != turn.n_wires:
         raise ValueError(f"The ensemble has {circuits.n_wires} qubits, not {turn.n_wires}.")
-    draw: Callable[..., Any] = draw_rows if n_draws is None else partial(_few_rows, n_draws=n_draws)
+    draw: Callable[..., Any] = draw_rows
+    if n_draws is not None:
+        draw = partial(_few_rows, n_draws=as_count("n_draws", n_draws))
 
     def plan(_: Any, rng: np.random.Generator, weights: np.ndarray) -> Iterator[Run]:
         for i, readout in enumerate(readouts):

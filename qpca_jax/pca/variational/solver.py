@@ -111,8 +111,11 @@ def diagonalize(
             where = {"device": device, "shots": shots, "jobs": jobs}
             training, reading = jax.random.split(as_key(key))
             layer = train_measured(starts[0], ensemble, where, optimizer, limits, training, on_step)
-            outcomes, values, errors, bound = read_out(layer, ensemble, backend, jobs, reading)
-            vectors, origin, phases, converged = None, None, np.ones(k), has_settled(history)
+            outcomes, values, errors, bound, is_refuted = read_out(
+                layer, ensemble, backend, jobs, reading
+            )
+            vectors, origin, phases = None, None, np.ones(k)
+            converged = has_settled(history) and not is_refuted
     if not converged:
         warnings.warn(
             f"diagonalize has not converged after {len(history)} steps: an eigenvalue may be off "
