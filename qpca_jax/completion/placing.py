@@ -104,8 +104,13 @@ def settle(
     for _ in range(rounds - 1):
         if before <= EXACT:
             break
-        model = polish(restart_stuck(model, window, rng), window)
-        after = misfit(model, window)
+        restarted = restart_stuck(model, window, rng)
+        trial = polish(restarted, window)
+        after = misfit(trial, window)
+        if restarted is not model and after > 1.1 * before:
+            # Rows were moved to worse places. That is bad luck, and no sign of a minimum.
+            continue
+        model = trial
         if after > 0.9 * before:
             break
         before = after

@@ -4,9 +4,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import qpca_jax as qj
-from qpca_jax.completion import descent
+from qpca_jax.completion import descent, placing
+from qpca_jax.completion.states import StateModel, Window
 from tests.completion.kernels import assert_correlation, error, haar, mixed, noisy, quiet
-from tests.helpers import slope
+from tests.helpers import gram, random_states, slope
 
 BLOCKS = qj.block_mask([100, 25], 24)
 
@@ -96,6 +97,17 @@ def test_tiny_and_degenerate_kernels(n, value):
     done = qj.complete(K, qj.band_mask(n, 1), method="states")
     assert_correlation(done.matrix)
     assert done.repair < 1e-6
+
+
+def test_an_unlucky_restart_is_undone_and_tried_again(rng, monkeypatch):
+    truth, wrong = random_states(rng, 40, 4), random_states(rng, 40, 4)
+    window = Window(gram(truth), ~np.eye(40, dtype=bool), 0, None)
+    # Without descent, the result is one of the restarts. The first is worse than the start.
+    restarts = iter([wrong, truth])
+    monkeypatch.setattr(placing, "polish", lambda model, _: model)
+    monkeypatch.setattr(placing, "restart_stuck", lambda *_: StateModel(next(restarts)))
+    found = placing.settle(StateModel(np.vstack([truth[:-1], wrong[-1:]])), window, rng)
+    assert_allclose(gram(found.states), gram(truth))
 
 
 def test_a_small_fit_compiles_nothing(monkeypatch):
