@@ -14,6 +14,7 @@ from ..runtime.checks import as_count, as_rows
 from .accuracy import TOLERANCE, CompletionWarning
 from .sources import CircuitSource
 from .stream import KernelStream
+from .update import StreamReport
 
 _PROBES = 400
 
@@ -21,8 +22,8 @@ _PROBES = 400
 class OverlapPlan(NamedTuple):
     """An `overlap` that met the tolerance on the sample, with its `error` there.
 
-    `rank` is the sample's, and the overlap from which `"maxdet"` is exact; `bound` is min(N, 4**w).
-    If `needs_more_rows`, no part of the sample was enough to complete the rest.
+    `rank` is the sample's, and the least overlap at which `"maxdet"` can be exact. `bound` is
+    min(N, 4**w). If `needs_more_rows`, no part of the sample was enough to complete the rest.
     """
 
     overlap: int
@@ -63,19 +64,25 @@ def plan_overlap(
     n = as_count("The number of rows of X", len(rows), least=4)
     exact, n_qubits = source.block(rows, None, None), source.signature(rows[:1]).n_wires or 1
     rank, n_old = int(numerical_rank(exact)), n - max(1, n // 10)
-    stream = KernelStream.replay(
-        exact if shots is None else add_shot_noise(exact, shots, key=key),
-        shots=shots,
-        n_qubits=n_qubits,
-        overlap="auto",
-        method=method,
-        tolerance=tolerance,
-        n_probes=_PROBES,
-    )
-    with warnings.catch_warnings(action="ignore", category=CompletionWarning):
-        stream.extend(np.arange(n_old))
-        report = stream.extend(np.arange(n_old, n))
-    overlap = report.overlap if shots else min(report.overlap, rank)
+    measured = exact if shots is None else add_shot_noise(exact, shots, key=key)
+    options = {"method": method, "tolerance": tolerance, "n_probes": _PROBES}
+
+    def rehearse(overlap: int | str) -> StreamReport:
+        stream = KernelStream.replay(
+            measured, shots=shots, n_qubits=n_qubits, overlap=overlap, **options
+        )
+        with warnings.catch_warnings(action="ignore", category=CompletionWarning):
+            stream.extend(np.arange(n_old))
+            return stream.extend(np.arange(n_old, n))
+
+    report = rehearse("auto")
+    # The search can step over the rank, which is enough if that many rows span the rest.
+    if not shots and rank < report.overlap and (at := rehearse(rank)).relative_error <= tolerance:
+        report = at
     return OverlapPlan(
-        overlap, report.error_estimate, rank, rank_bound(n, n_qubits), overlap >= n_old
+        report.overlap,
+        report.error_estimate,
+        rank,
+        rank_bound(n, n_qubits),
+        report.overlap >= n_old,
     )

@@ -34,3 +34,12 @@ def test_states_call_for_a_smaller_overlap_than_the_rank(rng):
     assert qj.plan_overlap(template.qnode(), X[:30], method="maxdet").needs_more_rows
     with pytest.raises(ValueError, match="exact simulator"):
         qj.plan_overlap(template.qnode(shots=10), X)
+
+
+def test_the_plan_exceeds_the_rank_if_neighboring_rows_repeat(rng):
+    template = qj.sim_circuit(1, 1)
+    X = rng.uniform(0, 6, (20, 2)).repeat(3, axis=0)
+    plan = qj.plan_overlap(template.qnode(), X, method="maxdet", tolerance=1e-3)
+    K, mask = qj.kernel_matrix(template.qnode(), X), qj.block_mask([54, 6], plan.overlap)
+    assert plan.rank == 4
+    np.testing.assert_allclose(qj.complete(K, mask).matrix, K, atol=1e-6)
