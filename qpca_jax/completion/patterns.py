@@ -68,9 +68,12 @@ def completion_error(K: Any, estimate: Any, mask: Any) -> Float[Array, ""]:
     if guess.shape != truth.shape:
         raise ValueError(f"estimate must have the shape of K, {truth.shape}, not {guess.shape}.")
     known = as_mask(mask, truth.shape)
-    xp = namespace(truth, guess, known)
-    truth = require_finite("K", xp.where(known, 0, truth))
-    guess = require_finite("estimate", xp.where(known, 0, guess))
+    # Concrete sides stay in NumPy, as XLA takes seconds to fold large constants.
+    truth, guess = (
+        require_finite(name, namespace(side, known).where(known, 0, side))
+        for name, side in (("K", truth), ("estimate", guess))
+    )
+    xp = namespace(truth, guess)
     wrong, size = ((guess - truth) ** 2).sum(), (truth**2).sum()
     # The root has no derivative at zero.
     ratio = xp.where(wrong > 0, wrong, 1) / xp.where(size > 0, size, 1)

@@ -38,3 +38,10 @@ def test_the_error_counts_only_unknown_entries():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_concrete_truth_leaves_xla_no_constants_to_reduce():
+    K, mask = np.full((3, 3), 0.5), qj.band_mask(3, 1)
+    error = jax.jit(lambda estimate: qj.completion_error(K, estimate, mask))
+    assert str(error.trace(K).jaxpr).count("is_finite") == 1
+    np.testing.assert_allclose(error(K / 2), 0.5)
