@@ -10,7 +10,6 @@ import numpy as np
 
 from ..kernels.repair import nearest_psd, shot_variance
 from ..runtime.arrays import squared_norms
-from .accuracy import mean_square_error
 
 # Added to the diagonal of K[U, U], so that what rounding leaves of its null space is not inverted.
 JITTER = 2e-13
@@ -106,4 +105,5 @@ def leave_one_out(
     # those, the new rows are on average half as far off as the old row is from this one.
     seen = new + (1 - is_measured.mean(0)) * (old - new).clip(0) / 2
     reach = (seen * old).mean() / (new * left_out + residuals**2).mean()
-    return residuals, reach * mean_square_error(residuals, sides, shots)
+    # The shot noise in the residuals stays in, since the regression passes it on.
+    return residuals, float(reach * np.mean(residuals**2))
