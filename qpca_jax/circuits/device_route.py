@@ -1,5 +1,6 @@
 """States by the device's own execution: for other simulators, and circuits that do not trace."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from pennylane.devices import DefaultMixed, ExecutionConfig
 from pennylane.operation import Operator
 from pennylane.tape import QuantumScript
 
-from ..runtime.arrays import Tensor, float_dtype, is_traced, spans
+from ..runtime.arrays import Tensor, float_dtype, is_traced, spans, squared_norms
 from ..runtime.checks import INPUT_TOLERANCE, require
 from ..runtime.host import fill_on_host, localize, with_derivative_of
 from .batches import Batch
@@ -26,6 +27,13 @@ _TAPES_AT_ONCE = 64
 def _backpropagates(device: Any) -> bool:
     config = ExecutionConfig(gradient_method="backprop")
     return device.supports_derivatives(config)
+
+
+def require_states(states: Tensor) -> Tensor:
+    """Return state vectors or density matrices, checked for a total probability of 1."""
+    weight = states.trace(axis1=1, axis2=2) if states.ndim == 3 else squared_norms(states)
+    message = "The circuit gave no valid state for {row}. Look for NaN or an unnormalized state."
+    return require(states, ~(abs(weight - 1) <= 2 * INPUT_TOLERANCE), message)
 
 
 class DeviceBatch(Batch):
@@ -51,7 +59,7 @@ class DeviceBatch(Batch):
         jaxpr = trace_row(gate_values, circuit, rows, params)
         given = {id(leaf) for leaf in jax.tree.leaves(params)}
         closes = is_traced([constant for constant in jaxpr.consts if id(constant) not in given])
-        return cls._of(circuit, tapes[0], True, closes, rows, params)
+        return cls.on(circuit, wire_order(circuit.device, tapes[0]), rows, params, closes=closes)
 
     @classmethod
     def untraced(cls, circuit: qp.QNode, rows: Tensor, params: Any) -> "DeviceBatch":
@@ -62,23 +70,26 @@ class DeviceBatch(Batch):
         )
         with jax.ensure_compile_time_eval():
             tape = record(circuit, np.asarray(first), stand_ins)
-        return cls._of(
-            circuit, tape, False, is_traced([op.data for op in tape.operations]), rows, params
+        wires, closes = (
+            wire_order(circuit.device, tape),
+            is_traced([op.data for op in tape.operations]),
         )
+        return cls.on(circuit, wires, rows, params, traceable=False, closes=closes)
 
     @classmethod
-    def _of(
+    def on(
         cls,
         circuit: qp.QNode,
-        tape: QuantumScript,
-        traceable: bool,
-        closes: bool,
+        wires: Iterable[Any],
         rows: Tensor,
         params: Any,
+        *,
+        traceable: bool = True,
+        closes: bool = False,
     ) -> "DeviceBatch":
+        """Bind a circuit whose wires are known."""
         arrays, constants = eqx.partition(localize(params), eqx.is_array)
-        wires = tuple(wire_order(circuit.device, tape))
-        return cls(circuit, wires, traceable, closes, constants, rows, arrays)
+        return cls(circuit, tuple(wires), traceable, closes, constants, rows, arrays)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -122,16 +133,10 @@ class DeviceBatch(Batch):
             with jax.ensure_compile_time_eval(), unrecorded():
                 results = qp.execute(tapes, self.circuit.device, diff_method=None)
             out[span] = np.reshape(results, out[span].shape)
-        self._checked(out)
+        require_states(out)
 
-    def _checked(self, states: Tensor) -> Tensor:
-        weight = states.trace(axis1=1, axis2=2) if self.is_mixed else (abs(states) ** 2).sum(1)
-        message = (
-            "The circuit gave no valid state for {row}. Look for NaN or an unnormalized state."
-        )
-        return require(states, ~(abs(weight - 1) <= 2 * INPUT_TOLERANCE), message)
-
-    def _backpropagated(self) -> Tensor:
+    def backpropagated(self) -> Tensor:
+        """Return the states from PennyLane's own differentiable simulation."""
         device = self.circuit.device
         if not _backpropagates(device):
             # Lightning and its kin cannot differentiate a state, but an exact one is the same.
@@ -143,9 +148,9 @@ class DeviceBatch(Batch):
             return jnp.reshape(state, self.like.shape[1:]).astype(self.like.dtype)
 
         if self.traceable:
-            return self._checked(jax.vmap(run)(self.rows))
+            return require_states(jax.vmap(run)(self.rows))
         try:
-            return self._checked(jnp.stack([run(x) for x in self.rows]))
+            return require_states(jnp.stack([run(x) for x in self.rows]))
         except jax.errors.JAXTypeError as error:
             raise ValueError(
                 "The circuit cannot be differentiated, because it needs concrete numbers. Use "
@@ -154,6 +159,6 @@ class DeviceBatch(Batch):
 
     def evolve(self) -> Tensor:
         if self._vectorizes or self.closes_over_tracers:
-            return self._backpropagated()
+            return self.backpropagated()
         on_host = partial(fill_on_host, lambda out, batch: batch.fill(out), self.like)
-        return with_derivative_of(DeviceBatch._backpropagated, on_host, self)
+        return with_derivative_of(DeviceBatch.backpropagated, on_host, self)

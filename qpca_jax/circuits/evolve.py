@@ -63,11 +63,36 @@ def _rules(program: Program, banks: list[Bank], on_lightning: bool) -> Rules:
     return Rules(plain, plain, reverse_in_jax)
 
 
+def _by_rows(function: Callable[[Banks], Tensor], operands: Banks, size: int | None) -> Tensor:
+    """Apply a function to each device's own rows, in blocks of about `size` rows if given."""
+
+    def in_blocks(rows: Banks, shared: Banks) -> Tensor:
+        n = len(rows[ROW_ANGLES])
+        count = n // size if size else 1
+        if count < 4:
+            return function(rows | shared)
+
+        def split(values: Tensor) -> Tensor:
+            padded = jnp.concatenate([values, values[: -n % count]])
+            return padded.reshape(count, -1, *values.shape[1:])
+
+        states = jax.lax.map(lambda block: function(block | shared), jax.tree.map(split, rows))
+        return states.reshape(-1, states.shape[-1])[:n]
+
+    rows = {bank: values for bank, values in operands.items() if bank.per_row}
+    shared = {bank: values for bank, values in operands.items() if not bank.per_row}
+    return map_shards(in_blocks, rows, shared)
+
+
+def _cached_rows(program: Program) -> int | None:
+    """Return how many rows the JAX engine should take at once to stay in a CPU's cache."""
+    return max(32, 2**15 >> program.n_wires) if jax.default_backend() == "cpu" else None
+
+
 @partial(jax.jit, static_argnums=(0, 1))
 def evolve(program: Program, on_lightning: bool, operands: Banks) -> Tensor:
     """Return each row's state. Sharded rows are simulated where they are."""
     banks = sorted(operands)
     function = with_rules(_rules(program, banks, on_lightning))
-    rows = {bank: values for bank, values in operands.items() if bank.per_row}
-    shared = {bank: values for bank, values in operands.items() if not bank.per_row}
-    return map_shards(lambda r, s: function([(r | s)[bank] for bank in banks]), rows, shared)
+    size = None if on_lightning else _cached_rows(program)
+    return _by_rows(lambda block: function([block[bank] for bank in banks]), operands, size)

@@ -15,7 +15,7 @@ _PERMUTATIONS = ("PauliX", "CNOT", "SWAP")
 class Bank(NamedTuple):
     """Names an array of like values, with axes (row, value, ...). Shared values have one row."""
 
-    kind: Literal["angle", "matrix", "state", "bits", "local", "phase", "dense"]
+    kind: Literal["angle", "matrix", "map", "state", "bits", "local", "phase", "dense"]
     n_wires: int
     per_row: bool
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pennylane as qp
-from pennylane.operation import Operator
+from pennylane.operation import Channel, Operator
 from pennylane.ops.op_math import Adjoint, Controlled
 
 from ..runtime.arrays import Tensor, inexact, squared_norms
@@ -63,19 +63,23 @@ def can_lower(op: Operator) -> bool:
     )
 
 
-def lower(operations: Iterable[Operator], index: Mapping[Any, int]) -> list[Lowered]:
-    """Lower a circuit whose wire labels have the given positions."""
+def lower(
+    operations: Iterable[Operator], index: Mapping[Any, int], *, mixed: bool = False
+) -> list[Lowered]:
+    """Lower a circuit whose wire labels have the given positions. A `mixed` one may have noise."""
     gates: list[Lowered] = []
     used: set[int] = set()
     with unrecorded():
         for op in operations:
-            for gate in _lower(op, index, used):
+            for gate in _lower(op, index, used, mixed):
                 gates.append(gate)
                 used.update(gate.wires if gate.kind != "bits" else ())
     return gates
 
 
-def _lower(op: Operator, index: Mapping[Any, int], used: set[int]) -> Iterator[Lowered]:
+def _lower(
+    op: Operator, index: Mapping[Any, int], used: set[int], mixed: bool
+) -> Iterator[Lowered]:
     if isinstance(op, NO_EFFECT):
         return
     wires = tuple(index[label] for label in op.wires)
@@ -84,6 +88,8 @@ def _lower(op: Operator, index: Mapping[Any, int], used: set[int]) -> Iterator[L
         gate = qp.IsingZZ if len(wires) == 2 else qp.RZ
     if gate in _ROTATIONS:
         yield Lowered(_rotation(gate, len(wires)), wires, "angle", op.data[0])
+    elif mixed and isinstance(op, Channel):
+        yield Lowered(None, wires, "kraus", op.kraus_matrices())
     elif gate is qp.GlobalPhase:
         yield Lowered(GLOBAL_PHASE, wires[:1] or (0,), "angle", op.data[0])
     elif isinstance(op, qp.StatePrep) and used.isdisjoint(wires):
@@ -100,7 +106,7 @@ def _lower(op: Operator, index: Mapping[Any, int], used: set[int]) -> Iterator[L
         elif isinstance(op, qp.StatePrep):
             yield Lowered(None, wires, "unit", op.data[0])
         for part in op.decomposition():
-            yield from _lower(part, index, used)
+            yield from _lower(part, index, used, mixed)
     else:
         raise NotUnitary(
             f"{op.name} is not a unitary gate with a matrix or a decomposition. "

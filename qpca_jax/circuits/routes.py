@@ -1,11 +1,12 @@
 """Choose how a QNode's rows are run. The device decides."""
 
 import warnings
+from contextlib import suppress
 from typing import Any
 
 import pennylane as qp
 from jaxtyping import Array, Complex
-from pennylane.devices import DefaultQubit
+from pennylane.devices import DefaultMixed, DefaultQubit
 from pennylane_lightning.lightning_qubit import LightningQubit
 
 from ..runtime.arrays import Tensor, float_dtype, inexact, namespace
@@ -13,6 +14,8 @@ from ..runtime.checks import as_rows
 from ..runtime.sharding import any_sharding
 from .batches import Batch, FusedBatch
 from .device_route import DeviceBatch
+from .lowering import NotUnitary
+from .mixed import MixedBatch
 from .plugin import JaxDevice
 from .sampling.devices import shots_of
 from .tapes import plain_params, require_circuit
@@ -37,8 +40,11 @@ def bind(circuit: Any, rows: Tensor, params: Any) -> Batch:
     engine = type(circuit.device)
     try:
         if engine in (LightningQubit, DefaultQubit, JaxDevice):
-            gates, operands = trace(circuit, inexact(rows), params)
+            gates, operands, _ = trace(circuit, inexact(rows), params)
             return FusedBatch(gates, engine is LightningQubit, operands)
+        if engine is DefaultMixed:
+            with suppress(NotUnitary):  # Only the device itself loads a density matrix.
+                return MixedBatch.traced(circuit, inexact(rows), params)
         return DeviceBatch.traced(circuit, inexact(rows), params)
     except Untraceable as error:
         reason = str(error)

@@ -13,6 +13,7 @@ from pennylane.tape import QuantumScript
 
 from ..runtime.arrays import Tensor, dagger, float_dtype, inexact, matmul, namespace
 from ..runtime.checks import INPUT_TOLERANCE, require, require_unit
+from .doubling import doubled
 from .gates import ROW_ANGLES, SHARED_ANGLES, Bank, Banks, Circuit, Gate, Slot
 from .lowering import Lowered, NotUnitary, lower
 from .operands import Value, evaluate, gather
@@ -20,7 +21,8 @@ from .probing import check_trace
 from .tapes import record, wire_order
 
 # The number of axes of a value, by kind. "bits" and "unit" are only checked, never applied.
-VALUE_NDIM = {"angle": 0, "state": 1, "matrix": 2, "bits": 1, "unit": 1}
+# A "map" is a matrix that need not be unitary.
+VALUE_NDIM = {"angle": 0, "state": 1, "matrix": 2, "map": 2, "bits": 1, "unit": 1}
 
 
 class Untraceable(Exception):
@@ -56,14 +58,17 @@ def _returning(traced: ClosedJaxpr, outputs: list[Any]) -> ClosedJaxpr:
     return traced.replace(jaxpr=traced.jaxpr.replace(outvars=outputs))
 
 
-def trace(circuit: qp.QNode, rows: Tensor, params: Any) -> tuple[Circuit, Banks]:
-    """Return the gates of a QNode, and their values for every row."""
+def trace(
+    circuit: qp.QNode, rows: Tensor, params: Any, *, mixed: bool = False
+) -> tuple[Circuit, Banks, list[Any]]:
+    """Return a QNode's gates, `doubled` if mixed, their values for every row, and its wires."""
     lowered: list[Lowered] = []
     wires: list[Any] = []
 
     def gate_values(tape: QuantumScript) -> list[Any]:
         wires.extend(wire_order(circuit.device, tape))
-        lowered.extend(lower(tape.operations, {label: i for i, label in enumerate(wires)}))
+        gates = lower(tape.operations, {label: i for i, label in enumerate(wires)}, mixed=mixed)
+        lowered.extend(doubled(gates, len(wires)) if mixed else gates)
         return [_as_operand(gate.value) for gate in lowered if gate.kind]
 
     traced = trace_row(gate_values, circuit, rows, params)
@@ -74,7 +79,7 @@ def trace(circuit: qp.QNode, rows: Tensor, params: Any) -> tuple[Circuit, Banks]
         for kind, var in zip(kinds, jaxpr.outvars, strict=True)
     ]
     values = evaluate(jaxpr.replace(outvars=outputs), traced.consts, rows)
-    return assemble(len(wires), lowered, values, len(rows))
+    return *assemble(len(wires) * (2 if mixed else 1), lowered, values, len(rows)), wires
 
 
 def _as_operand(value: Any) -> Any:
@@ -134,6 +139,9 @@ def _check(bank: Bank, values: Tensor) -> Tensor:
         error = abs(matmul(values, dagger(values)) - np.eye(values.shape[-1]))
         bad = ~(error <= INPUT_TOLERANCE)
         return require(values, bad, f"A gate's matrix is not unitary {where}.")
+    if bank.kind == "map":
+        bad = ~namespace(values).isfinite(values)
+        return require(values, bad, f"A gate or a noise channel has NaN in its matrix {where}.")
     if bank.kind == "bits":
         bad = (values != 0) & (values != 1)
         return require(values, bad, f"A basis state is not made of 0 and 1 {where}.")

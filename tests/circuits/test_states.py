@@ -216,14 +216,14 @@ def test_depth_adds_neither_code_nor_stored_states(device):
 def test_single_precision(device, rng):
     params = rng.normal(size=(3, 2, 4))
     circuit, expected = qnode(reupload, device, 4), plain_states(reupload, X, params)
+    slopes = jax.grad(lambda p: qj.states(circuit, X, params=p).real.sum())
     with jax.enable_x64(False):
         eager = qj.states(circuit, X, params=params)
         jitted = jax.jit(lambda X, p: qj.states(circuit, X, params=p))(X, params)
-        gradient = jax.grad(lambda p: qj.states(circuit, X, params=p).real.sum())(params)
+        gradient = jax.jit(slopes)(params)
     assert eager.dtype == jitted.dtype == np.complex64
     assert_allclose([eager, jitted], [expected, expected], atol=2e-6)
-    exact = jax.grad(lambda p: qj.states(circuit, X, params=p).real.sum())(params)
-    assert_allclose(gradient, exact, atol=2e-5)
+    assert_allclose(gradient, slopes(params), atol=2e-5)
 
 
 def test_wide_circuit_with_uneven_chunks(rng):
@@ -330,3 +330,16 @@ def test_params_may_be_a_list_of_floats():
     circuit = qnode(lambda x, p: qp.AngleEmbedding(x * p, range(2)))
     expected = qj.states(circuit, X[:, :2], params=np.array([1.0, 2.0]))
     assert_allclose(qj.states(circuit, X[:, :2], params=[1.0, 2.0]), expected)
+
+
+def test_the_jax_engine_takes_many_rows_in_blocks(rng):
+    x, weights = rng.normal(size=(2, 301))
+    circuit = qnode(lambda x, p: (qp.RY(p * x, 8), qp.CNOT([8, 7]), qp.RY(x, 7)), "qpca.jax", 9)
+
+    def expected(p):
+        return weights @ (np.cos(p * x / 2) * np.sin(x / 2))
+
+    found = jax.jit(
+        jax.value_and_grad(lambda p: weights @ qj.states(circuit, x, params=p)[:, 2].real)
+    )
+    assert_allclose(found(0.7), [expected(0.7), slope(expected, 0.7, 1)], rtol=1e-7)

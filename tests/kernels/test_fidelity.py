@@ -137,3 +137,52 @@ def test_bad_arguments():
         qj.kernel_matrix(circuit, [[1]], [[1], [np.nan]])
     with pytest.raises(ValueError, match="two states take 64"):
         qj.kernel_matrix(circuit, [[1], [2]], max_memory=40)
+
+
+NOISY = {
+    "templates": lambda x: (qp.IQPEmbedding(x, [0, 1]), qp.Rot(x[0], 0.2, jax.numpy.sin(0.3), 1)),
+    "diagonal gates": lambda x: (qp.H(0), qp.H(1), qp.CRZ(x[0], [1, 0]), qp.MultiRZ(x[1], [0, 1])),
+    "amplitudes": lambda x: qp.AmplitudeEmbedding(x, 0, normalize=True),
+    "noise from the row": lambda x: (qp.H(0), qp.PhaseFlip(x[0], 0)),
+    "a density matrix": lambda x: (qp.QubitDensityMatrix(np.diag([0.7, 0.3]), 1), qp.RX(x[0], 1)),
+    "matrices": lambda x: (
+        qp.QubitUnitary(qp.IsingXX.compute_matrix(x[0]), [1, 0]),
+        qp.S(0),
+        qp.GlobalPhase(x[1]),
+        qp.PauliError("XY", 0.3, [1, 0]),
+        qp.RX(x[1], 0),
+        qp.ThermalRelaxationError(0.1, 1.2, 1.3, 0.4, 1),
+    ),
+    "no data": lambda x: qp.H(0),
+}
+
+
+@pytest.mark.parametrize("name", NOISY)
+def test_noisy_rows_agree_with_one_run_each(name, rng):
+    def function(x):
+        NOISY[name](x)
+        qp.AmplitudeDamping(0.2, 0)
+        qp.CNOT([0, 1])
+        return qp.state()
+
+    circuit = qnode(function, "default.mixed", 2)
+    rows, direction = rng.uniform(0.1, 0.9, (2, 3, 2))
+
+    def expected(rows):
+        rhos = np.array([circuit(x) for x in rows])
+        return np.einsum("lij,mji->lm", rhos, rhos).real
+
+    assert_allclose(qj.kernel_matrix(circuit, rows), expected(rows), atol=1e-12)
+    assert_allclose(jax.jit(qj.kernel_matrix, static_argnums=0)(circuit, rows), expected(rows))
+    rho = qj.Ensemble.from_circuit(circuit, rows[:1]).density_matrix()
+    assert_allclose(rho, circuit(rows[0]), atol=1e-12)
+    gradient = jax.jit(jax.grad(lambda rows: qj.kernel_matrix(circuit, rows).sum()))(rows)
+    assert_allclose((gradient * direction).sum(), slope(expected, rows, direction).sum(), atol=1e-8)
+
+
+def test_noise_in_a_closure_is_differentiated():
+    def purity(strength):
+        circuit = qnode(lambda x: (qp.RX(x, 0), qp.BitFlip(strength, 0)), "default.mixed", 1)
+        return qj.kernel_matrix(circuit, [0.0])[0, 0]
+
+    assert_allclose(jax.jit(jax.value_and_grad(purity))(0.1), [0.82, -1.6])
