@@ -69,16 +69,25 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the components. A weight counts as that many copies of its row."""
-        return self._add(X, sample_weight, None)
+        self._add(X, sample_weight, None)
+        return self
+
+    def fit_transform(
+        self, X: Any, y: Any = None, sample_weight: Any = None, **_: Any
+    ) -> np.ndarray:
+        """Fit, and return the scores of the same rows."""
+        return self._scores(self._add(X, sample_weight, None))
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add any number of rows. The result equals `fit` on all rows so far."""
         if shots_of(self.circuit):
             raise ValueError("partial_fit needs exact states, but the circuit has shots. Use fit.")
-        return self._add(X, sample_weight, getattr(self, "_moments", None))
+        self._add(X, sample_weight, getattr(self, "_moments", None))
+        return self
 
     @all_or_nothing
-    def _add(self, X: Any, sample_weight: Any, moments: Moments | None) -> Self:
+    def _add(self, X: Any, sample_weight: Any, moments: Moments | None) -> np.ndarray:
+        """Fit to the moments so far and the rows of `X`, and return those rows, checked."""
         require_choice("encoding", self.encoding, ("unit", "covariance"))
         require_choice("solver", self.solver, ("auto", "exact", "variational"))
         if self.circuit is not None and self.encoding != "unit":
@@ -102,7 +111,7 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
                     )
                 if ensemble.backend:
                     self._solve(ensemble, 1.0, seen)
-                    return self
+                    return rows
                 operator = jax.tree.map(np.asarray, ensemble.operator)
                 new = Moments(operator, count, count, np.zeros(operator.width))
             moments = (new if moments is None else moments.merged(new)).compact()
@@ -110,7 +119,7 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
             lost = self.encoding == "covariance" and moments.weight > 2 - INPUT_TOLERANCE
             self._solve(Ensemble(moments.operator), moments.trace / (moments.weight - lost), seen)
         self._moments, self.mean_ = moments, moments.mean
-        return self
+        return rows
 
     def _solve(self, ensemble: Ensemble, variance: float, seen: int) -> None:
         wanted, width = self.n_components, ensemble.n_features
@@ -148,14 +157,17 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Portable, Ba
         With shots they are measured, and the first is made real and non-negative.
         """
         check_is_fitted(self)
-        rows, params = inexact(self._rows(X, reset=False)), self._params
+        return self._scores(self._rows(X, reset=False))
+
+    def _scores(self, rows: Any) -> np.ndarray:
+        rows, params = inexact(rows), self._params
         with jax.enable_x64():
             if self.circuit is not None and self.components_ is None:
                 jobs = (self.solver_options or {}).get("jobs")
                 found = np.array(self.fit_.scores(self.circuit, rows, params=params, jobs=jobs))
                 return np.real(found) if self.ensemble_.is_real else found
             if self.circuit is not None:
-                rows: Any = np.asarray(states(self.circuit, rows, params=params))
+                rows = np.asarray(states(self.circuit, rows, params=params))
                 rows = rows if np.iscomplexobj(self.components_) or rows.imag.any() else rows.real
             elif self.encoding == "unit":
                 rows = np.asarray(Ensemble.from_data(rows).states)[:, : rows.shape[1]]

@@ -5,6 +5,7 @@ from typing import Any
 import equinox as eqx
 from jaxtyping import Array, Float
 
+from ..linalg.eigen import eigenvalues
 from ..runtime.arrays import namespace
 from ..runtime.host import to_jax
 from ..runtime.summary import show
@@ -47,7 +48,7 @@ def kernel_diagnostics(K: Any, *, resolution: float = 0.1) -> KernelDiagnostics:
     signal = (resolution * entries.std()) ** 2
     shots = shot_variance(entries, 1).mean() / xp.where(signal > 0, signal, 1)
     shots = xp.where(signal > 0, xp.maximum(xp.round(shots), 1), xp.inf)
-    values = xp.linalg.eigvalsh(matrix).clip(0)
+    values = eigenvalues(matrix).clip(0)
     shares = values / xp.maximum(values.sum(), xp.finfo(values.dtype).tiny)
     entropy = -(shares * xp.log(xp.where(shares > 0, shares, 1))).sum()
     return KernelDiagnostics(*to_jax((entries.mean(), entries.std(), shots, xp.exp(entropy))))

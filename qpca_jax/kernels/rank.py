@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int
 
-from ..runtime.arrays import Tensor, namespace
+from ..linalg.eigen import eigenvalues
+from ..runtime.arrays import Tensor
 from ..runtime.checks import as_array, as_count
 from ..runtime.host import to_jax
 from .repair import as_symmetric, shot_variance
@@ -38,7 +39,7 @@ def numerical_rank(K: Any, *, shots: int | None = None) -> Int[Array, ""]:
     """
     given = as_array("K", K)
     matrix = as_symmetric(given)
-    values = namespace(matrix).linalg.eigvalsh(matrix)
+    values = eigenvalues(matrix)
     stored = np.finfo(given.dtype if jnp.issubdtype(given.dtype, jnp.floating) else matrix.dtype)
     # Errors in the entries add up at random, and those of the eigensolver scale with the norm.
     rounding = 8 * stored.eps * len(matrix) ** 0.5 * abs(matrix).max()

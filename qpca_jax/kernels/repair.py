@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from ..linalg.eigen import eigenvalues
 from ..linalg.psd import clip, correlation, dual_shift, nearest_psd, with_diagonal
 from ..runtime.arrays import Tensor, float_dtype, inexact, namespace
 from ..runtime.checks import (
@@ -94,7 +95,7 @@ def repair_psd(K: Any, method: str = "clip", *, keep_diagonal: bool = True) -> F
     matrix = as_symmetric(K)
     xp = namespace(matrix)
     if method == "shift":
-        repaired = matrix - xp.linalg.eigvalsh(matrix)[0].clip(max=0) * xp.eye(len(matrix))
+        repaired = matrix - eigenvalues(matrix)[0].clip(max=0) * xp.eye(len(matrix))
     else:
         clipped = clip(matrix)
         repaired = clipped if method == "clip" else 2 * clipped - matrix

@@ -87,3 +87,8 @@ def leading_eigenpairs(operator: Operator, k: int) -> tuple[Tensor, Tensor]:
     if is_traced(operator):
         return _eigenpairs(k, jax.tree.map(jnp.asarray, operator))
     return prefer_host(partial(_solve, k), operator)
+
+
+def eigenvalues(matrix: Tensor) -> Tensor:
+    """Return a Hermitian matrix's eigenvalues in rising order. XLA would find the vectors too."""
+    return prefer_host(lambda m: namespace(m).linalg.eigvalsh(m), matrix)

@@ -107,6 +107,9 @@ class Mixture(eqx.Module):
 
     def matrix(self) -> Tensor:
         if namespace(self) is np:
+            is_plain = self.scales is None and self.origin is None and np.ptp(self.weights) == 0
+            if is_plain and self.rows.dtype in (float, complex):
+                return sum_of_outer_products([self.rows]) * self.weights[0]
             if self.origin is None or not self._has_small_mean():
                 return sum_of_outer_products(self._blocks())
             moment = Mixture(self.rows, self.weights, self.scales).matrix()

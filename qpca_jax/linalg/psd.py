@@ -22,13 +22,17 @@ def _positive_part(values: Tensor, vectors: Tensor) -> Tensor:
     return (matrix + matrix.T) / 2
 
 
-def _clip_slope(spectrum: tuple[Tensor, Tensor], change: Tensor) -> Tensor:
-    """Differentiate `clip` by divided differences, which stay finite when eigenvalues tie."""
-    values, vectors = spectrum
+def _slopes(values: Tensor) -> Tensor:
+    """Return the divided differences of max(., 0), which stay finite when eigenvalues tie."""
     kept, size = jnp.maximum(values, 0), abs(values)
     total = size[:, None] + size
-    slopes = (kept[:, None] + kept) / jnp.where(total > 0, total, 1)
-    return matmul(matmul(vectors, slopes * matmul(matmul(vectors.T, change), vectors)), vectors.T)
+    return (kept[:, None] + kept) / jnp.where(total > 0, total, 1)
+
+
+def _clip_slope(spectrum: tuple[Tensor, Tensor], change: Tensor) -> Tensor:
+    values, vectors = spectrum
+    turned = matmul(matmul(vectors.T, change), vectors)
+    return matmul(matmul(vectors, _slopes(values) * turned), vectors.T)
 
 
 def _clip(matrix: Tensor) -> Tensor:
@@ -133,11 +137,23 @@ def correlation(matrix: Tensor, shift: Tensor) -> Tensor:
 def _correlation_jvp(primals: Any, tangents: Any) -> tuple[Tensor, Tensor]:
     """Move the shift along with the matrix, so that the diagonal stays at one."""
     (matrix, shift), change = primals, tangents[0]
-    slope = partial(_clip_slope, jnp.linalg.eigh(matrix + jnp.diag(shift)))
+    values, vectors = jnp.linalg.eigh(matrix + jnp.diag(shift))
+    slopes, squares = _slopes(values), vectors**2
+    scales = (matmul(squares, slopes) * squares).sum(1)
+
+    def turned(diagonal: Tensor) -> Tensor:
+        return matmul(vectors.T * diagonal, vectors)
+
+    def diagonal_of(turned: Tensor) -> Tensor:
+        return (matmul(vectors, slopes * turned) * vectors).sum(1)
+
+    def solve(apply: Any, target: Tensor) -> Tensor:
+        accuracy = max(_TOLERANCE, 10 * float(jnp.finfo(target.dtype).eps))
+        return jax.scipy.sparse.linalg.cg(apply, target, tol=accuracy, M=lambda r: r / scales)[0]
+
+    change = matmul(matmul(vectors.T, change), vectors)
     undo = jax.lax.custom_linear_solve(
-        lambda y: slope(jnp.diag(y)).diagonal(),
-        slope(change).diagonal(),
-        lambda apply, b: jax.scipy.sparse.linalg.cg(apply, b, tol=1e-10)[0],
-        symmetric=True,
+        lambda y: diagonal_of(turned(y)), diagonal_of(change), solve, symmetric=True
     )
-    return correlation(matrix, shift), slope(change - jnp.diag(undo))
+    moved = matmul(matmul(vectors, slopes * (change - turned(undo))), vectors.T)
+    return correlation(matrix, shift), moved
