@@ -181,3 +181,12 @@ except MemoryError as error:
     print(error)
 """
     assert "would take 1.7 GB" in run_python("-c", code)
+
+
+def test_a_list_of_circuits_past_the_memory_is_refused_before_recording(monkeypatch):
+    monkeypatch.setattr("qpca_jax.runtime.memory.total_memory", lambda: 10**8)
+    calls = []
+    circuit = sampled(lambda x: calls.append(qp.RY(x, 0)), wires=1)
+    with pytest.raises(MemoryError, match="list of circuits"):
+        qj.kernel_matrix(circuit, np.zeros(2000))
+    assert not calls

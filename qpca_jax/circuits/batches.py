@@ -16,7 +16,7 @@ from ..runtime.sharding import mesh_of, n_shards
 from . import host_engine
 from .evolve import evolve, state_shape
 from .factoring import kernel_factors
-from .gates import ROW_ANGLES, Banks, Circuit, Slot
+from .gates import ROW_ANGLES, Banks, Circuit, Slot, take_rows
 from .lowering import as_operation
 from .preparations import Preparations
 from .program import compile_program
@@ -96,7 +96,7 @@ class FusedBatch(Batch):
 
     def take(self, rows: Any) -> "FusedBatch":
         operands = to_jax(self.operands) if is_traced(rows) else self.operands
-        return FusedBatch(self.circuit, self.on_lightning, host_engine.take_rows(operands, rows))
+        return FusedBatch(self.circuit, self.on_lightning, take_rows(operands, rows))
 
     def fill(self, out: np.ndarray) -> None:
         host_engine.simulate(compile_program(self.circuit, True), out, self.operands)

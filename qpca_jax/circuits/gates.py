@@ -26,6 +26,11 @@ SHARED_ANGLES = Bank("angle", 0, False)
 ROW_ANGLES = Bank("angle", 0, True)
 
 
+def take_rows(banks: Banks, rows: slice | np.ndarray) -> Banks:
+    """Keep some rows of the per-row banks."""
+    return {bank: values[rows] if bank.per_row else values for bank, values in banks.items()}
+
+
 class Slot(NamedTuple):
     """The place of one value in its bank."""
 

@@ -4,22 +4,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ..linalg.qubits import partial_traces, reorder
 from ..runtime.arrays import dagger, inexact, spans
 from .fusion import Step
-from .gates import ROW_ANGLES, Bank, Banks
+from .gates import ROW_ANGLES, Bank, Banks, take_rows
 from .lightning import NATIVE_GATES, Call, Register
-from .program import Program, partial_traces, reorder
+from .program import Program
 
 _CHUNK_AMPLITUDES = 2**15
 _BLOCK_COEFFICIENTS = 2**17
 _CACHED_AMPLITUDES = 2**20
 # Up to this width, a gate on one row takes less time than the call that asks Lightning for it.
 _NUMPY_WIRES = 7
-
-
-def take_rows(banks: Banks, rows: slice | np.ndarray) -> Banks:
-    """Keep some rows of the per-row banks."""
-    return {bank: values[rows] if bank.per_row else values for bank, values in banks.items()}
 
 
 def _chunks(n_rows: int, largest: int) -> Iterator[slice]:

@@ -12,10 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from ..linalg.qubits import kron, partial_traces, times
 from ..runtime.arrays import Tensor, dagger, matmul
 from .gates import ROW_ANGLES, Banks
 from .phases import PhaseBasis
-from .program import Program, kron, partial_traces, times
+from .program import Program
 from .schedule import Kind, gather_indices, schedule_of
 
 _TIMES_I = np.array([[0.0, -1.0], [1.0, 0.0]])

@@ -17,8 +17,7 @@ from .device_route import DeviceBatch
 from .lowering import NotUnitary
 from .mixed import MixedBatch
 from .plugin import JaxDevice
-from .sampling.devices import shots_of
-from .tapes import plain_params, require_circuit
+from .tapes import plain_params, require_circuit, shots_of
 from .tracing import Untraceable, trace
 
 

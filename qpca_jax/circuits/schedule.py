@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
+from ..linalg.qubits import kron
 from ..runtime.arrays import Tensor, matmul, spans, take
 from .fusion import Step
 from .gates import Bank, Banks, Gate
-from .program import Program, kron
+from .program import Program
 
 
 class Kind(NamedTuple):

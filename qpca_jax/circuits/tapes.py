@@ -42,6 +42,13 @@ def require_circuit(circuit: Any, params: Any) -> None:
         ) from error
 
 
+def shots_of(circuit: Any) -> int | None:
+    """Return the shots of each run of a QNode, or None if it is exact or not a QNode."""
+    if not isinstance(circuit, qp.QNode):
+        return None
+    return circuit.shots.total_shots
+
+
 def is_number_list(value: Any, kinds: Any = float) -> bool:
     """Tell whether a value is a flat list of numbers, or a rectangular list of such lists."""
     if not isinstance(value, list) or not value:

@@ -11,7 +11,8 @@ from ..pca.encoding import probabilities
 from ..runtime.arrays import inexact
 from .kernel import QuantumKernel, resolve_bandwidth
 from .portable import Portable
-from .reference import Reference, Spectrum
+from .reference import Reference
+from .spectrum import Spectrum
 
 
 class KernelEstimator(Portable, BaseEstimator):
@@ -49,7 +50,7 @@ class KernelEstimator(Portable, BaseEstimator):
         self._spectrum: Spectrum | None = None
         if not self._reference.shots:
             return self.kernel_matrix_
-        self._spectrum = self._reference.spectrum(self.kernel_matrix_)
+        self._spectrum = Spectrum.of(self.kernel_matrix_, self._reference.shots)
         return self._spectrum.matrix()
 
     def _test_kernel(self, X: Any) -> np.ndarray:

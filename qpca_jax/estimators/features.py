@@ -12,6 +12,7 @@ from ..circuits.sampling.jobs import Jobs
 from ..runtime.checks import as_count
 from .base import KernelEstimator
 from .fitting import all_or_nothing
+from .spectrum import Spectrum
 
 
 class QuantumKernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):
@@ -84,7 +85,7 @@ class QuantumNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelE
         self.component_indices_ = check_random_state(self.random_state).permutation(len(X))[:n]
         self.components_ = X[self.component_indices_]
         self._fit_kernel(self.components_, self._make_kernel(X))
-        values, vectors, _ = self._spectrum or self._reference.spectrum(self.kernel_matrix_)
+        values, vectors, _ = self._spectrum or Spectrum.of(self.kernel_matrix_, None)
         self.normalization_ = vectors / np.sqrt(values) @ vectors.T
         self._n_features_out = len(self.components_)
         return self

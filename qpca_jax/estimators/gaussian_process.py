@@ -11,14 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..circuits.sampling.jobs import Jobs
 from ..completion.stream import KernelStream
-from ..kernels.rank import noise_floor
 from ..kernels.repair import shot_variance
 from ..runtime import storage
 from ..runtime.arrays import inexact
 from .base import KernelEstimator
 from .fitting import all_or_nothing
 from .kernel import QuantumKernel
-from .reference import Spectrum
+from .spectrum import Spectrum
 
 _KIND, _VERSION = "QuantumGPR", 1
 _SAVED_OPTIONS = ("bandwidth", "alpha", "standardize", "overlap", "method")
@@ -90,9 +89,8 @@ class QuantumGPR(RegressorMixin, KernelEstimator):
         return self.stream_.matrix()
 
     def _solve(self, y: np.ndarray) -> Self:
-        matrix = self.stream_.matrix()
-        floor = float(noise_floor(matrix, self.stream_.shots))
-        self._spectrum = values, vectors, _ = Spectrum.of(matrix, floor)
+        self._spectrum = Spectrum.of(self.stream_.matrix(), self.stream_.shots)
+        values, vectors, floor = self._spectrum
         self.y_train_, centered = y, y - y.mean()
         along = vectors.T @ centered
         rest, n_rest = ((centered - vectors @ along) ** 2).sum(), len(y) - len(values)

@@ -9,8 +9,8 @@ import pennylane as qp
 from sklearn.gaussian_process.kernels import Kernel
 
 from ..circuits.feature_maps import feature_map
-from ..circuits.sampling.devices import shots_of
 from ..circuits.sampling.jobs import Jobs
+from ..circuits.tapes import shots_of
 from ..kernels.entries import kernel_entries
 from ..kernels.fidelity import kernel_matrix
 from ..kernels.repair import repair_psd

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ..circuits.routes import states
-from ..circuits.sampling.devices import shots_of
+from ..circuits.tapes import shots_of
 from ..linalg.products import product
 from ..pca.components import principal_components
 from ..pca.encoding import probabilities

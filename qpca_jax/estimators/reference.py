@@ -1,44 +1,20 @@
 """The training rows of a fitted model, simulated once and kept for prediction."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-import scipy.linalg
 
 from ..circuits.routes import bind
-from ..circuits.sampling.devices import shots_of
+from ..circuits.tapes import shots_of
 from ..completion.sources import CircuitSource, Signature
-from ..kernels.rank import noise_floor
 from ..linalg.fidelity import fill_fidelities
 from ..runtime.memory import require_memory, total_memory
 from .kernel import QuantumKernel
 
 # States are kept if they take no more than this share of the machine's memory.
 _KEPT_SHARE = 1 / 8
-
-
-class Spectrum(NamedTuple):
-    """The eigenpairs of a Gram matrix above its noise `floor`, with vectors as columns."""
-
-    values: np.ndarray
-    vectors: np.ndarray
-    floor: float
-
-    @classmethod
-    def of(cls, matrix: np.ndarray, floor: float) -> "Spectrum":
-        values, vectors = scipy.linalg.eigh(matrix, driver="evd")
-        kept = values > max(floor, len(matrix) * np.finfo(float).eps * values[-1])
-        kept[-1] = True
-        return cls(values[kept], vectors[:, kept], floor)
-
-    def matrix(self) -> np.ndarray:
-        return (self.vectors * self.values) @ self.vectors.T
-
-    def project(self, block: np.ndarray) -> np.ndarray:
-        """Remove from test rows the directions in which the training matrix is only noise."""
-        return block @ self.vectors @ self.vectors.T
 
 
 class Reference:
@@ -98,6 +74,3 @@ class Reference:
         """Forget all but some rows."""
         self.X = self.X[indices]
         self._states = self._states and [states[indices] for states in self._states]
-
-    def spectrum(self, gram: np.ndarray) -> Spectrum:
-        return Spectrum.of(gram, float(noise_floor(gram, self.shots)))

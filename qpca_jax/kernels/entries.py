@@ -6,10 +6,12 @@ import numpy as np
 import pennylane as qp
 
 from ..circuits.routes import bind
-from ..circuits.sampling.devices import shots_of
 from ..circuits.sampling.recorded import record_rows
-from ..runtime.arrays import Tensor, abs2
+from ..circuits.tapes import shots_of
+from ..runtime.arrays import Tensor, abs2, spans
 from .measured import measured_entries
+
+_AMPLITUDES_AT_ONCE = 2**18
 
 
 def kernel_entries(
@@ -29,5 +31,6 @@ def kernel_entries(
         return measured_entries(circuits, places, jobs=jobs, key=key)
     batch = bind(circuit, rows[used], params)
     states = np.asarray(batch.states()).reshape(len(used), -1)
-    overlaps = np.vecdot(*states[places.T])
+    blocks = spans(len(places), max(1, _AMPLITUDES_AT_ONCE // states.shape[1]))
+    overlaps = np.concatenate([np.vecdot(*states[places[block].T]) for block in blocks])
     return overlaps.real if batch.is_mixed else abs2(overlaps)

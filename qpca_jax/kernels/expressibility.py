@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pennylane as qp
 
-from ..circuits.routes import states
+from ..circuits.routes import bind
 from ..circuits.sim_templates import SimCircuit
 from ..runtime.arrays import abs2, spans
 from ..runtime.checks import as_count, as_generator, as_rows
 
-_PAIRS_AT_ONCE = 2500
+_AMPLITUDES_AT_ONCE = 2**22
 
 
 def expressibility(
@@ -45,12 +45,13 @@ def expressibility(
     else:
         pairs = rng.uniform(0, 2 * np.pi, (n_pairs, 2, as_count("n_features", n_features)))
     edges = np.linspace(0, 1, as_count("n_bins", n_bins) + 1)
-    shares, size = np.zeros(n_bins), 0
-    for span in spans(n_pairs, _PAIRS_AT_ONCE):
-        vectors = np.asarray(
-            states(circuit, pairs[span].reshape(-1, *pairs.shape[2:]), params=params)
-        )
-        fidelities, size = abs2(np.vecdot(vectors[::2], vectors[1::2])), vectors.shape[1]
+    batch = bind(circuit, pairs.reshape(-1, *pairs.shape[2:]), params)
+    if batch.is_mixed:
+        raise ValueError("Expressibility is defined for pure states, not for default.mixed.")
+    shares, size = np.zeros(n_bins), 2**batch.n_wires
+    for span in spans(len(batch), 2 * max(1, _AMPLITUDES_AT_ONCE // size)):
+        vectors = np.asarray(batch.take(span).states())
+        fidelities = abs2(np.vecdot(vectors[::2], vectors[1::2]))
         shares += np.histogram(fidelities.clip(0, 1), edges)[0] / n_pairs
     # Haar states have P(F > f) = (1 - f)^(d - 1), which underflows unless kept as a logarithm.
     ratios = (1 - edges[1:]) / (1 - edges[:-1])

@@ -14,16 +14,16 @@ from jaxtyping import Array, Float
 
 from ..circuits.batches import Batch
 from ..circuits.routes import bind, stack_rows
-from ..circuits.sampling.devices import shots_of
 from ..circuits.sampling.jobs import Jobs
 from ..circuits.sampling.recorded import record_rows
+from ..circuits.tapes import shots_of
 from ..linalg.fidelity import fidelities, fill_fidelities
 from ..linalg.products import mirror_lower
 from ..runtime.arrays import Tensor, float_dtype, spans
 from ..runtime.host import fill_on_host, on_one_cpu, to_jax, with_derivative_of
 from ..runtime.memory import require_memory, total_memory
 from ..runtime.sharding import any_sharding, n_shards
-from .measured import measured_kernel
+from .measured import measured_kernel, require_room_to_measure
 
 # The arrays that the JAX engine and its reverse sweep hold for each state.
 _JAX_COPIES = 6
@@ -70,6 +70,7 @@ def kernel_matrix(
     shard = (-(-n // n_shards(rows)), shape[1])
     require_memory("The kernel matrix", shard, float_dtype(), "Compute it in pieces, X against Y.")
     if shots_of(circuit):
+        require_room_to_measure(shape)
         circuits = record_rows(circuit, rows, params)
         return to_jax(measured_kernel(circuits, n, jobs=jobs, key=key, mitigate=mitigate))
     return to_jax(batch_kernel(bind(circuit, rows, params), n, float(budget)))

@@ -19,10 +19,13 @@ from ..circuits.sampling.recorded import Recorded
 from ..runtime.arrays import Tensor, is_traced, namespace
 from ..runtime.checks import require
 from ..runtime.host import localize
+from ..runtime.memory import require_memory
 
 # The angles of a calibration circuit are changed by this much in all, which lowers its ideal
 # result by at most (0.1 / 2)^2 and keeps a transpiler from cancelling its two halves.
 _CALIBRATION_TURN = 0.1
+# The indices and results that are held for each entry of a kernel while it is measured.
+_NUMBERS_PER_ENTRY = 12
 
 
 def _first_alike(gates: Callable[[int, int], Gates], n_rows: int) -> np.ndarray:
@@ -117,6 +120,12 @@ def _mitigated(entries: Tensor, echoes: Tensor, pairs: np.ndarray, n_wires: int)
     message = "Noise has wiped out the signal of {row}, so it cannot be mitigated. Use fewer gates."
     survival = xp.sqrt((require(echoes, echoes <= floor, message) - floor) / (1 - floor))
     return xp.clip(floor + (entries - floor) / survival[pairs].prod(1), 0, 1)
+
+
+def require_room_to_measure(shape: tuple[int, int]) -> None:
+    """Refuse a kernel whose list of circuits would not fit in memory."""
+    fix = "Measure the kernel in pieces, X against Y."
+    require_memory("The list of circuits", (_NUMBERS_PER_ENTRY, *shape), int, fix)
 
 
 def measured_kernel(circuits: Recorded, n: int, **options: Any) -> Tensor:

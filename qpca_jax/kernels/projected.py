@@ -9,11 +9,11 @@ import pennylane as qp
 from jaxtyping import Array, Float
 
 from ..circuits.batches import Batch
-from ..circuits.program import partial_traces
 from ..circuits.routes import bind, stack_rows
-from ..circuits.sampling.devices import shots_of
 from ..circuits.sampling.jobs import Jobs
 from ..circuits.sampling.recorded import record_rows
+from ..circuits.tapes import shots_of
+from ..linalg.qubits import partial_traces
 from ..runtime.arrays import Tensor, dagger, float_dtype, is_traced, matmul, namespace, spans
 from ..runtime.checks import as_array, require
 from ..runtime.host import localize, prefer_host, to_jax

@@ -11,10 +11,10 @@ import numpy as np
 import pennylane as qp
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from ..circuits.device_route import DeviceBatch
 from ..circuits.routes import bind
-from ..circuits.sampling.devices import shots_of
 from ..circuits.sampling.jobs import Jobs
-from ..circuits.tapes import is_number_list, plain_params
+from ..circuits.tapes import is_number_list, plain_params, shots_of
 from ..runtime.arrays import Tensor, inexact, is_traced, matmul
 from ..runtime.checks import as_array, as_count, as_key, as_rows, require_choice
 from ..runtime.compiling import compiled
@@ -111,7 +111,7 @@ def train_kernel(
     """
     import optax
 
-    rows, (targets, is_classes) = inexact(as_rows("X", X)), as_targets(y, task)
+    rows, (targets, is_classes) = as_rows("X", X), as_targets(y, task)
     if len(targets) != len(rows):
         raise ValueError(f"X has {len(rows)} rows, but y has {len(targets)}.")
     steps, key = as_count("steps", steps), as_key(key)
@@ -121,12 +121,14 @@ def train_kernel(
         targets = well_scaled(targets, is_classes) if isinstance(targets, np.ndarray) else targets
     method = optax.with_extra_args_support(optimizer or optax.adam(0.05))
     trained, fixed = _trainable(params)
-    is_small = False
-    if not (is_traced(rows, trained) or shots_of(circuit)):
+    # With shots the circuits take all the time, and a callback would hide a job's own error.
+    is_small, compiles = False, not shots_of(circuit)
+    if compiles and not is_traced(rows, trained):
         # Outside the compiled loop, a mistake in the circuit gets its plain error.
         batch = bind(circuit, np.asarray(rows[:1]), localize(eqx.combine(trained, fixed)))
         n = min(size, len(rows))
         is_small = steps * n * (n + len(batch.operations(0)) * batch.like.size) < _SMALL_WORK
+        compiles = not isinstance(batch, DeviceBatch) or batch.traceable
 
     def step(carry: Any, i: int, rows: Tensor, targets: Tensor) -> tuple[Any, Tensor]:
         (trained, state), (draw, noise) = carry, jax.random.split(jax.random.fold_in(key, i))
@@ -149,9 +151,8 @@ def train_kernel(
         return (optax.apply_updates(trained, updates), state), value
 
     carry, history = (trained, method.init(trained)), []
-    data = jnp.asarray(rows), jnp.asarray(targets)
-    # With shots the circuits take all the time, and a callback would hide a job's own error.
-    advance = step if shots_of(circuit) else compiled(step, carry, 0, *data, is_small=is_small)
+    data = jnp.asarray(inexact(rows) if compiles else rows), jnp.asarray(targets)
+    advance = compiled(step, carry, 0, *data, is_small=is_small) if compiles else step
     with progress_bar(steps, "train_kernel", progress) as bar:
         for i in range(steps):
             carry, value = advance(carry, i, *data)

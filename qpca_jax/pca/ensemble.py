@@ -11,8 +11,9 @@ from jaxtyping import Array, Float, Inexact
 
 from ..circuits.preparations import Amplitudes, Preparations
 from ..circuits.routes import bind
-from ..circuits.sampling.devices import Backend, shots_of
+from ..circuits.sampling.devices import Backend
 from ..circuits.sampling.recorded import Recorded, record_rows
+from ..circuits.tapes import shots_of
 from ..linalg.eigen import leading_eigenpairs
 from ..linalg.operators import Dense, Mixture, Operator
 from ..runtime.arrays import Tensor, dagger, inexact, matmul, namespace, pad_to

@@ -119,3 +119,11 @@ def test_integers_alone_are_trained():
     )
     assert first != 1
     assert_allclose(others, [first, first])
+
+
+def test_a_circuit_that_needs_concrete_rows_trains_alike():
+    slow = qnode(lambda x, p: qp.RY(p["scale"] * float(x), 0), wires=1)
+    options = {"params": {"scale": 1.0}, "steps": 2, "batch_size": 4}
+    with pytest.warns(qj.SlowCircuitWarning):
+        fit = qj.train_kernel(slow, x, y, **options)
+    assert_allclose(fit.history, qj.train_kernel(scaled(), x, y, **options).history)

@@ -18,18 +18,12 @@ from pennylane_lightning.lightning_qubit import LightningQubit
 
 from ...runtime.checks import as_generator
 from ..plugin import JaxDevice
+from ..tapes import shots_of  # noqa: F401
 from . import qiskit_jobs
 from .identity import describe, digest
 
 _SIMULATORS = (DefaultQubit, DefaultMixed, LightningQubit, JaxDevice)
 _GENERATORS: WeakKeyDictionary[Any, np.random.Generator] = WeakKeyDictionary()
-
-
-def shots_of(circuit: Any) -> int | None:
-    """Return the shots of each run of a QNode, or None if it is exact or not a QNode."""
-    if not isinstance(circuit, qp.QNode):
-        return None
-    return circuit.shots.total_shots
 
 
 @contextmanager

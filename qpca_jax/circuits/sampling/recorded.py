@@ -16,10 +16,10 @@ from ...runtime.host import localize
 from ..operands import evaluate, gather
 from ..preparations import Preparations
 from ..queuing import unrecorded
-from ..tapes import plain_params, record, require_circuit, wire_order
+from ..tapes import plain_params, record, require_circuit, shots_of, wire_order
 from ..tracing import Untraceable, trace_row
 from .basic_gates import basic_gates
-from .devices import Backend, shots_of
+from .devices import Backend
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ from jaxtyping import Array, Float
 from pennylane.tape import make_qscript
 
 from ...circuits.routes import states
-from ...circuits.sampling.devices import shots_of
 from ...circuits.sampling.identity import digest
 from ...circuits.sampling.jobs import Jobs
 from ...circuits.sampling.recorded import record_rows
+from ...circuits.tapes import shots_of
 from ...runtime import storage
 from ...runtime.arrays import Tensor
 from ...runtime.checks import as_count, as_rows
