@@ -42,10 +42,11 @@ def main():
     measured = np.asarray(qj.add_shot_noise(K, SHOTS, key=0))
     figure, (left, middle, right) = plt.subplots(1, 3, figsize=(14, 4), layout="constrained")
     for method in ("maxdet", "landmarks", "states"):
-        results = []
+        # The paper's method spends no circuits on checking itself.
+        results, settings = [], {"method": method, "n_probes": 0 if method == "maxdet" else None}
         for overlap in overlaps:
             stream = qj.KernelStream.replay(
-                measured, shots=SHOTS, n_qubits=4, overlap=overlap, method=method
+                measured, shots=SHOTS, n_qubits=4, overlap=overlap, **settings
             )
             miss, circuits = forecast(stream, y)
             error = float(qj.completion_error(K, stream.matrix(), stream.mask()))
@@ -60,6 +61,8 @@ def main():
     middle.axhline(miss, color="gray", linestyle="--", label=f"all {circuits:,} measured")
     left.set(xlabel="circuits", title=f"Kernel, {SHOTS} shots")
     middle.set(xlabel="circuits", ylabel="root mean square error", title="Next-day prediction")
+    for ax in (left, middle):
+        ax.locator_params(axis="x", nbins=5)
     middle.legend(fontsize="small")
     kernel_heatmap(stream.matrix(), stream.mask(), ax=right).set(title=f"Overlap {overlaps[-1]}")
     save(figure, args.out, "turbine.png")
