@@ -18,7 +18,7 @@ Packed = tuple[dict[str, Any], dict[str, np.ndarray]]
 
 _PLAIN = ("columns", "uses_states", "linear_share", "auto_overlap", "n_calls")
 # What files of the first release lack.
-_ADDED = {"linear_share": 0.0}
+_ADDED: dict[str, Any] = {"linear_share": 0.0}
 _ARRAYS = ("rows", "nodes", "diagonal", "reference")
 
 
