@@ -190,3 +190,13 @@ def test_a_list_of_circuits_past_the_memory_is_refused_before_recording(monkeypa
     with pytest.raises(MemoryError, match="list of circuits"):
         qj.kernel_matrix(circuit, np.zeros(2000))
     assert not calls
+
+
+def test_first_use_from_four_threads():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+import qpca_jax as qj
+names = ["kernel_matrix", "QuantumSVC", "diagonalize", "KernelStream"]
+print([f.__name__ for f in ThreadPoolExecutor(4).map(lambda n: getattr(qj, n), names)] == names)
+"""
+    assert run_python("-c", code).strip() == "True"

@@ -109,14 +109,25 @@ _TESTS = {
 }
 
 
+def _dtype(var: Any) -> Any:
+    return getattr(var.aval, "dtype", None)
+
+
 def _in_numpy(equation: JaxprEqn, arrays: list[np.ndarray]) -> np.ndarray | None:
     """Evaluate the common floating-point operations. The arrays have two extra leading axes."""
     name, params = equation.primitive.name, equation.params
-    dtype: Any = getattr(equation.outvars[0].aval, "dtype", None)
+    dtype = _dtype(equation.outvars[0])
     is_test = dtype == np.bool_
     if not is_test and not jnp.issubdtype(dtype, jnp.inexact):
         return None
     if function := (_TESTS if is_test else _ELEMENTWISE).get(name):
+        if (
+            is_test
+            or name in ("floor", "ceil", "sign")
+            or (name == "rem" and (arrays[1] % 1).any())
+        ):
+            # A step must fall where it does under `jit`, whose constants are already rounded.
+            arrays = [a.astype(_dtype(v)) for a, v in zip(arrays, equation.invars, strict=True)]
         ndim = max(array.ndim for array in arrays)
         return function(*(a.reshape(a.shape + (1,) * (ndim - a.ndim)) for a in arrays))
     if name == "integer_pow":
@@ -136,7 +147,7 @@ def _in_jax(call: _Call, arrays: list[Tensor]) -> list[Tensor]:
     equation = call.equation
     primitive = equation.primitive
     bind = partial(primitive.bind, **primitive.get_bind_params(equation.params))
-    dtypes = [getattr(var.aval, "dtype", None) for var in equation.invars]
+    dtypes = map(_dtype, equation.invars)
     inputs = [jnp.asarray(array, dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
     axes = [0 if value.source.per_row else None for value in call.inputs]
     inputs = [array if axis == 0 else array[0] for array, axis in zip(inputs, axes, strict=True)]

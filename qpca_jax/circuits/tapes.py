@@ -4,7 +4,9 @@ import inspect
 from contextlib import suppress
 from typing import Any
 
+import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pennylane as qp
 from pennylane.measurements import DensityMatrixMP, StateMP
@@ -95,6 +97,13 @@ def _call(circuit: qp.QNode, x: Any, params: Any) -> QuantumScript:
     def on(row: Any) -> QuantumScript:
         arguments = (row,) if params is None else (row, params)
         copies = jax.tree.map(lambda a: a.copy() if isinstance(a, np.ndarray) else a, arguments)
+        try:
+            return make_qscript(circuit.func)(*copies)
+        except AttributeError as error:
+            if error.name != "at":
+                raise
+        # The circuit is written for JAX arrays.
+        copies = jax.tree.map(lambda a: jnp.array(a) if eqx.is_array(a) else a, arguments)
         return make_qscript(circuit.func)(*copies)
 
     if x.dtype.kind not in "biu":

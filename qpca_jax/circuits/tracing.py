@@ -17,7 +17,7 @@ from .doubling import doubled
 from .gates import ROW_ANGLES, SHARED_ANGLES, Bank, Banks, Circuit, Gate, Slot
 from .lowering import Lowered, NotUnitary, lower
 from .operands import Value, evaluate, gather
-from .probing import check_trace
+from .probing import check_trace, jax_parameters
 from .tapes import record, wire_order
 
 # The number of axes of a value, by kind. "bits" and "unit" are only checked, never applied.
@@ -34,13 +34,11 @@ def trace_row(
 ) -> ClosedJaxpr:
     """Trace the circuit for one row, and `function` of its tape."""
     row = jax.ShapeDtypeStruct(rows.shape[1:], float_dtype(jnp.iscomplexobj(rows)))
-    places: list[int] = []
+    tapes: list[QuantumScript] = []
 
-    def run(x: Tensor) -> tuple[list[Any], list[Any]]:
-        tape = record(circuit, x, params)
-        given = tape.get_parameters(trainable_only=False)
-        places.extend(i for i, value in enumerate(given) if isinstance(value, jax.Array))
-        return [given[i] for i in places], function(tape)
+    def run(x: Tensor) -> tuple[dict[int, Any], list[Any]]:
+        tapes.append(record(circuit, x, params))
+        return jax_parameters(tapes[0]), function(tapes[0])
 
     try:
         traced = jax.make_jaxpr(run)(row)
@@ -49,8 +47,8 @@ def trace_row(
     except Exception as error:
         # Tracers fail in many ways. A true mistake shows again when the circuit gets numbers.
         raise Untraceable(str(error).splitlines()[0] if str(error) else repr(error)) from error
-    outputs, n = traced.jaxpr.outvars, len(places)
-    check_trace(circuit, params, row, _returning(traced, outputs[:n]), places)
+    outputs, n = traced.jaxpr.outvars, len(jax_parameters(tapes[0]))
+    check_trace(circuit, rows, params, tapes[0], _returning(traced, outputs[:n]))
     return _returning(traced, outputs[n:])
 
 

@@ -33,4 +33,4 @@ def kernel_entries(
     states = np.asarray(batch.states()).reshape(len(used), -1)
     blocks = spans(len(places), max(1, _AMPLITUDES_AT_ONCE // states.shape[1]))
     overlaps = np.concatenate([np.vecdot(*states[places[block].T]) for block in blocks])
-    return overlaps.real if batch.is_mixed else abs2(overlaps)
+    return np.real(overlaps) if batch.is_mixed else abs2(overlaps)

@@ -18,7 +18,6 @@ from ..circuits.tapes import is_number_list, plain_params, shots_of
 from ..runtime.arrays import Tensor, inexact, is_traced, matmul
 from ..runtime.checks import as_array, as_count, as_key, as_rows, require_choice
 from ..runtime.compiling import compiled
-from ..runtime.host import localize
 from ..runtime.progress import progress_bar
 from ..runtime.sharding import any_sharding
 from ..runtime.summary import show
@@ -62,11 +61,11 @@ _LOSSES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
 def _trainable(params: Any) -> tuple[Any, Any]:
     """Split off the leaves to train: the floats, or if there are none, the arrays of integers."""
     is_list = partial(is_number_list, kinds=int | float)
-    for kinds in ("fc", "iu"):
+    for kind in (jnp.inexact, jnp.integer):
 
-        def is_trained(leaf: Any, kinds: str = kinds) -> bool:
+        def is_trained(leaf: Any, kind: Any = kind) -> bool:
             is_numeric = eqx.is_array(leaf) or isinstance(leaf, float) or is_list(leaf)
-            return is_numeric and as_array("params", leaf).dtype.kind in kinds
+            return is_numeric and jnp.issubdtype(as_array("params", leaf).dtype, kind)
 
         trained, fixed = eqx.partition(plain_params(params), is_trained, is_leaf=is_list)
         if jax.tree.leaves(trained):
@@ -111,6 +110,7 @@ def train_kernel(
     """
     import optax
 
+    task = "regression" if callable(loss) else task  # A loss of the user's needs no classes.
     rows, (targets, is_classes) = as_rows("X", X), as_targets(y, task)
     if len(targets) != len(rows):
         raise ValueError(f"X has {len(rows)} rows, but y has {len(targets)}.")
@@ -125,7 +125,7 @@ def train_kernel(
     is_small, compiles = False, not shots_of(circuit)
     if compiles and not is_traced(rows, trained):
         # Outside the compiled loop, a mistake in the circuit gets its plain error.
-        batch = bind(circuit, np.asarray(rows[:1]), localize(eqx.combine(trained, fixed)))
+        batch = bind(circuit, np.asarray(rows[:1]), eqx.combine(trained, fixed))
         n = min(size, len(rows))
         is_small = steps * n * (n + len(batch.operations(0)) * batch.like.size) < _SMALL_WORK
         compiles = not isinstance(batch, DeviceBatch) or batch.traceable

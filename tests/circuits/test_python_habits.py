@@ -72,3 +72,47 @@ def test_an_index_past_jax_params_is_refused_with_shots():
     circuit = sampled(lambda x, w: qp.RY(x * w[2], 0))
     with pytest.raises(ValueError, match="past the end"):
         qj.kernel_matrix(circuit, [0.0, 1.0], params=jnp.ones(2))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [lambda x: x <= 1.4, lambda x: x == 0.1, lambda x: jnp.floor(x / 0.1), lambda x: x // 0.2],
+)
+def test_steps_fall_where_they_do_in_jax(step):
+    x = np.arange(30) / 10
+    with jax.enable_x64(False):
+        found = qj.states(qnode(lambda x: qp.RY(1.0 * step(x), 0)), x)[:, 0]
+        assert_allclose(found, np.cos(step(jnp.asarray(x)) / 2), atol=1e-6)
+
+
+def test_correct_circuits_pass_the_check_of_their_trace(rng):
+    def dropped_gates(x):
+        qp.AmplitudeEmbedding(x * np.array([0.7, 1.3]), 0, normalize=True)
+        qp.StronglyEntanglingLayers(np.ones((1, 2, 3)), [0, 1])
+
+    def daily(x):
+        qp.AngleEmbedding(jnp.sin((x - np.array([1.7e9, 0])) * np.pi / 43200), [0, 1])
+
+    def yearly(x):
+        qp.RY(jnp.array([0.3, 0.5])[(x[0] - 2000).astype(int)] * x[1], 0)
+
+    X = rng.random((3, 2))
+    cases = {dropped_gates: X, daily: X * 1e5 + [1.7e9, 0], yearly: X + np.array([2001, 0])}
+    for function, rows in cases.items():
+        expected = gram(plain_states(function, rows))
+        with jax.enable_x64(False):
+            K = qj.kernel_matrix(qp.compile(qnode(function)), rows)
+        assert_allclose(K, expected, atol=1e-5)
+
+
+def test_a_circuit_may_be_written_for_jax_arrays():
+    def function(x, p):
+        qp.RY(x.at[0].multiply(2.0)[0] * p.at[1].set(1.0)[0], 0)
+
+    X, params = np.array([[0.0], [0.5], [1.0]]), jnp.ones(2)
+    expected = ry_kernel(2 * X[:, 0])
+    within_shot_noise(qj.kernel_matrix(sampled(function), X, params=params), expected, 1000)
+    model = qj.QuantumSVC(qnode(function), params=params).fit(X, [0, 1, 1])
+    assert_allclose(model.kernel_matrix_, expected)
+    fit = qj.train_kernel(qnode(function), X, [0, 1, 1], params=params, steps=1, loss="alignment")
+    assert_allclose(-fit.history[0], qj.target_alignment(expected, [0, 1, 1]))

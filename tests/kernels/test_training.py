@@ -127,3 +127,12 @@ def test_a_circuit_that_needs_concrete_rows_trains_alike():
     with pytest.warns(qj.SlowCircuitWarning):
         fit = qj.train_kernel(slow, x, y, **options)
     assert_allclose(fit.history, qj.train_kernel(scaled(), x, y, **options).history)
+
+
+def test_an_own_loss_takes_any_targets_and_a_key_is_left_alone():
+    counts, params = np.arange(12), {"scale": 1.0, "key": jax.random.key(3)}
+    fit = qj.train_kernel(
+        scaled(), counts, counts, params=params, steps=1, loss=lambda K, y: y @ K @ y
+    )
+    assert_allclose(fit.history[0], counts @ ry_kernel(counts) @ counts)
+    assert fit.params["key"] == params["key"]

@@ -106,7 +106,7 @@ def _labels(circuit: qp.QNode, tapes: list[Any]) -> list[Any]:
 def record_rows(circuit: qp.QNode, rows: Tensor, params: Any) -> Recorded:
     """Record a QNode with shots for each of the checked rows."""
     require_circuit(circuit, params)
-    params = localize(plain_params(params))
+    params = plain_params(params)
     templates, labels, values = [], [], []
 
     def collect(tapes: list[Any]) -> list[Any]:
@@ -119,8 +119,9 @@ def record_rows(circuit: qp.QNode, rows: Tensor, params: Any) -> Recorded:
         return found
 
     def row_by_row() -> list[Any]:
+        local = localize(params)  # NumPy raises on an index that JAX would clamp.
         with jax.ensure_compile_time_eval():
-            found = collect([record(circuit, x, params) for x in np.asarray(rows)])
+            found = collect([record(circuit, x, local) for x in np.asarray(rows)])
         return [value.reshape(1) for value in found]
 
     if not is_traced(rows, params):
