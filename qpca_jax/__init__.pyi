@@ -18,9 +18,10 @@ from .kernels.alignment import target_alignment
 from .kernels.diagnostics import KernelDiagnostics, kernel_diagnostics
 from .kernels.expressibility import expressibility
 from .kernels.fidelity import kernel_matrix
+from .kernels.noise import add_shot_noise
 from .kernels.projected import projected_kernel_matrix
 from .kernels.rank import numerical_rank, rank_bound
-from .kernels.repair import add_shot_noise, nearest_correlation, repair_psd
+from .kernels.repair import nearest_correlation, repair_psd
 from .kernels.training import KernelFit, train_kernel
 from .pca.averaging import ensemble_average
 from .pca.centering import CenteringReport, centering_report

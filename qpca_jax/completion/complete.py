@@ -9,8 +9,8 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from ..kernels.repair import as_square, as_symmetric, without_gradient
-from ..runtime.arrays import Tensor, float_dtype, is_traced
+from ..kernels.matrices import as_square, as_symmetric
+from ..runtime.arrays import Tensor, float_dtype, is_traced, without_gradient
 from ..runtime.checks import INPUT_TOLERANCE, as_count, require, require_choice
 from ..runtime.host import call_on_host, to_jax
 from ..runtime.summary import show

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..kernels.repair import nearest_psd, shot_variance
+from ..kernels.noise import shot_variance
+from ..linalg.psd import nearest_psd
 from ..runtime.arrays import squared_norms
 
 # Added to the diagonal of K[U, U], so that what rounding leaves of its null space is not inverted.

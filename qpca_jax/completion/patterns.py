@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ..kernels.repair import as_square
+from ..kernels.matrices import as_square
 from ..runtime.arrays import Tensor, inexact, namespace
 from ..runtime.checks import as_count, require, require_finite
 from ..runtime.host import to_jax

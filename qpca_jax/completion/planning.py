@@ -7,8 +7,8 @@ import numpy as np
 import pennylane as qp
 
 from ..circuits.tapes import require_circuit
+from ..kernels.noise import add_shot_noise
 from ..kernels.rank import numerical_rank, rank_bound
-from ..kernels.repair import add_shot_noise
 from ..runtime.arrays import inexact
 from ..runtime.checks import as_count, as_rows
 from .accuracy import TOLERANCE, CompletionWarning

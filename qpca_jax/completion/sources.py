@@ -10,8 +10,7 @@ import numpy as np
 import pennylane as qp
 
 from ..circuits.lowering import NotUnitary, lower
-from ..circuits.sampling.devices import shots_of
-from ..circuits.tapes import plain_params, record, wire_order
+from ..circuits.tapes import plain_params, record, shots_of, wire_order
 from ..kernels.entries import kernel_entries
 from ..kernels.fidelity import kernel_matrix
 from ..runtime.checks import INPUT_TOLERANCE

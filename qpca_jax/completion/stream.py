@@ -14,7 +14,7 @@ import pennylane as qp
 from jaxtyping import Bool, Float
 
 from ..circuits.tapes import require_circuit
-from ..kernels.repair import as_symmetric
+from ..kernels.matrices import as_symmetric
 from ..runtime import storage
 from ..runtime.checks import as_count
 from ..runtime.memory import require_memory

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..circuits.sampling.jobs import Jobs
 from ..completion.stream import KernelStream
-from ..kernels.repair import shot_variance
+from ..kernels.noise import shot_variance
 from ..runtime import storage
 from ..runtime.arrays import inexact
 from .base import KernelEstimator

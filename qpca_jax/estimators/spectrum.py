@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.linalg
 
-from ..kernels.rank import noise_floor
+from ..kernels.noise import noise_floor
 
 
 class Spectrum(NamedTuple):

@@ -9,7 +9,8 @@ from ..linalg.eigen import eigenvalues
 from ..runtime.arrays import namespace
 from ..runtime.host import to_jax
 from ..runtime.summary import show
-from .repair import as_symmetric, shot_variance
+from .matrices import as_symmetric
+from .noise import shot_variance
 
 
 class KernelDiagnostics(eqx.Module):

@@ -7,10 +7,10 @@ import numpy as np
 from jaxtyping import Array, Int
 
 from ..linalg.eigen import eigenvalues
-from ..runtime.arrays import Tensor
 from ..runtime.checks import as_array, as_count
 from ..runtime.host import to_jax
-from .repair import as_symmetric, shot_variance
+from .matrices import as_symmetric
+from .noise import noise_floor
 
 
 def rank_bound(n_rows: int, n_qubits: int) -> int:
@@ -21,12 +21,6 @@ def rank_bound(n_rows: int, n_qubits: int) -> int:
         64
     """
     return min(as_count("n_rows", n_rows), 4 ** as_count("n_qubits", n_qubits))
-
-
-def noise_floor(matrix: Tensor, shots: int | None) -> Tensor:
-    """Return the largest eigenvalue that shot noise alone gives a measured Gram matrix."""
-    # Independent noise has its spectrum within twice the root of a row's total variance.
-    return 2.1 * shot_variance(matrix, shots).sum(1).max() ** 0.5
 
 
 def numerical_rank(K: Any, *, shots: int | None = None) -> Int[Array, ""]:

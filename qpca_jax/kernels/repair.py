@@ -1,82 +1,21 @@
-"""Shot noise, and ways to make a noisy kernel matrix positive semidefinite again."""
+"""Make a noisy kernel matrix positive semidefinite again."""
 
 from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from ..linalg.eigen import eigenvalues
 from ..linalg.psd import clip, correlation, dual_shift, nearest_psd, with_diagonal
-from ..runtime.arrays import Tensor, float_dtype, inexact, namespace
+from ..runtime.arrays import Tensor, float_dtype, namespace, without_gradient
 from ..runtime.checks import (
-    INPUT_TOLERANCE,
-    as_array,
-    as_count,
-    as_key,
     require,
     require_choice,
-    require_finite,
 )
 from ..runtime.host import call_on_host, to_jax, with_derivative_of
-
-
-def as_square(name: str, value: Any) -> Tensor:
-    """Convert to a real, square, non-empty matrix."""
-    matrix = as_array(name, value)
-    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.size == 0:
-        raise ValueError(f"{name} must be a square matrix, but its shape is {matrix.shape}.")
-    if jnp.iscomplexobj(matrix):
-        raise ValueError(f"{name} must be real. For overlaps of states, pass abs({name}) ** 2.")
-    return matrix
-
-
-def as_symmetric(K: Any) -> Tensor:
-    """Convert to a finite Gram matrix that is exactly symmetric."""
-    matrix = inexact(require_finite("K", as_square("K", K)))
-    message = (
-        "K must be symmetric, but {row} differs from its column. If the two halves were measured "
-        "separately, pass (K + K.T) / 2. A block of test rows against training rows is no Gram "
-        "matrix: use it as it is."
-    )
-    matrix = require(matrix, abs(matrix - matrix.T) > INPUT_TOLERANCE * abs(matrix).max(), message)
-    return (matrix + matrix.T) / 2
-
-
-def shot_variance(frequencies: Tensor, shots: int | None) -> Tensor:
-    """Return the binomial variance of measured entries, or zeros if they are exact."""
-    return (frequencies * (1 - frequencies)).clip(0) * (1 / shots if shots else 0)
-
-
-def add_shot_noise(K: Any, shots: int, *, key: Any) -> Float[Array, "n n"]:
-    """Return an exact Gram matrix as a device would measure it, with `shots` for each entry.
-
-    Each pair is drawn once from the binomial distribution, and the diagonal is kept.
-
-    Examples:
-        >>> noisy = qj.add_shot_noise([[1, 0.5], [0.5, 1]], 100, key=0)
-        >>> bool(noisy[0, 1] == noisy[1, 0]), float(noisy[0, 0])
-        (True, 1.0)
-    """
-    shots, matrix = as_count("shots", shots), as_symmetric(K)
-    outside = abs(matrix - 0.5) > 0.5 + INPUT_TOLERANCE
-    matrix = require(matrix, outside, "K must hold probabilities, but {row} leaves [0, 1].")
-
-    def draw(exact: np.ndarray, seed: np.ndarray) -> np.ndarray:
-        counts = np.random.default_rng(seed).binomial(shots, np.tril(exact, -1).clip(0, 1))
-        return (counts + counts.T) / shots + np.diag(exact.diagonal())
-
-    like = jax.ShapeDtypeStruct(matrix.shape, float_dtype())
-    return to_jax(
-        call_on_host(draw, like, without_gradient(matrix), jax.random.bits(as_key(key), (4,)))
-    )
-
-
-def without_gradient(array: Tensor) -> Tensor:
-    """Stop derivatives, and leave NumPy arrays in double precision."""
-    return jax.lax.stop_gradient(array) if isinstance(array, jax.Array) else array
+from .matrices import as_symmetric
 
 
 def repair_psd(K: Any, method: str = "clip", *, keep_diagonal: bool = True) -> Float[Array, "n n"]:

@@ -36,6 +36,11 @@ def inexact(array: Tensor) -> Tensor:
     return array.astype(complex if jnp.iscomplexobj(array) else float, copy=False)
 
 
+def without_gradient(array: Tensor) -> Tensor:
+    """Stop derivatives, and leave NumPy arrays in double precision."""
+    return jax.lax.stop_gradient(array) if isinstance(array, jax.Array) else array
+
+
 def matmul(left: Tensor, right: Tensor) -> Tensor:
     """Multiply matrices at full precision, which is not the default on a GPU."""
     if namespace(left, right) is np:

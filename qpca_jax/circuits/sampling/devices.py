@@ -18,7 +18,6 @@ from pennylane_lightning.lightning_qubit import LightningQubit
 
 from ...runtime.checks import as_generator
 from ..plugin import JaxDevice
-from ..tapes import shots_of  # noqa: F401
 from . import qiskit_jobs
 from .identity import describe, digest
 

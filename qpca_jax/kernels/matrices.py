@@ -1,0 +1,35 @@
+"""Check the kernel matrices that users pass."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from ..runtime.arrays import Tensor, inexact
+from ..runtime.checks import (
+    INPUT_TOLERANCE,
+    as_array,
+    require,
+    require_finite,
+)
+
+
+def as_square(name: str, value: Any) -> Tensor:
+    """Convert to a real, square, non-empty matrix."""
+    matrix = as_array(name, value)
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1] or matrix.size == 0:
+        raise ValueError(f"{name} must be a square matrix, but its shape is {matrix.shape}.")
+    if jnp.iscomplexobj(matrix):
+        raise ValueError(f"{name} must be real. For overlaps of states, pass abs({name}) ** 2.")
+    return matrix
+
+
+def as_symmetric(K: Any) -> Tensor:
+    """Convert to a finite Gram matrix that is exactly symmetric."""
+    matrix = inexact(require_finite("K", as_square("K", K)))
+    message = (
+        "K must be symmetric, but {row} differs from its column. If the two halves were measured "
+        "separately, pass (K + K.T) / 2. A block of test rows against training rows is no Gram "
+        "matrix: use it as it is."
+    )
+    matrix = require(matrix, abs(matrix - matrix.T) > INPUT_TOLERANCE * abs(matrix).max(), message)
+    return (matrix + matrix.T) / 2

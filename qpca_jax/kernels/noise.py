@@ -1,0 +1,52 @@
+"""The shot noise of a measured kernel: its size, and drawing it."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from ..runtime.arrays import Tensor, float_dtype, without_gradient
+from ..runtime.checks import (
+    INPUT_TOLERANCE,
+    as_count,
+    as_key,
+    require,
+)
+from ..runtime.host import call_on_host, to_jax
+from .matrices import as_symmetric
+
+
+def shot_variance(frequencies: Tensor, shots: int | None) -> Tensor:
+    """Return the binomial variance of measured entries, or zeros if they are exact."""
+    return (frequencies * (1 - frequencies)).clip(0) * (1 / shots if shots else 0)
+
+
+def noise_floor(matrix: Tensor, shots: int | None) -> Tensor:
+    """Return the largest eigenvalue that shot noise alone gives a measured Gram matrix."""
+    # Independent noise has its spectrum within twice the root of a row's total variance.
+    return 2.1 * shot_variance(matrix, shots).sum(1).max() ** 0.5
+
+
+def add_shot_noise(K: Any, shots: int, *, key: Any) -> Float[Array, "n n"]:
+    """Return an exact Gram matrix as a device would measure it, with `shots` for each entry.
+
+    Each pair is drawn once from the binomial distribution, and the diagonal is kept.
+
+    Examples:
+        >>> noisy = qj.add_shot_noise([[1, 0.5], [0.5, 1]], 100, key=0)
+        >>> bool(noisy[0, 1] == noisy[1, 0]), float(noisy[0, 0])
+        (True, 1.0)
+    """
+    shots, matrix = as_count("shots", shots), as_symmetric(K)
+    outside = abs(matrix - 0.5) > 0.5 + INPUT_TOLERANCE
+    matrix = require(matrix, outside, "K must hold probabilities, but {row} leaves [0, 1].")
+
+    def draw(exact: np.ndarray, seed: np.ndarray) -> np.ndarray:
+        counts = np.random.default_rng(seed).binomial(shots, np.tril(exact, -1).clip(0, 1))
+        return (counts + counts.T) / shots + np.diag(exact.diagonal())
+
+    like = jax.ShapeDtypeStruct(matrix.shape, float_dtype())
+    return to_jax(
+        call_on_host(draw, like, without_gradient(matrix), jax.random.bits(as_key(key), (4,)))
+    )
