@@ -13,6 +13,7 @@ import numpy as np
 import scipy.optimize
 
 from ..runtime.arrays import Tensor, matmul, namespace, pad_to
+from ..runtime.compiling import QUICK_COMPILE
 
 _MEMORY = 8
 _SHORTEST_STEP = 1e-4
@@ -21,8 +22,8 @@ _PATIENCE = 4
 _FEWEST_COLUMNS = 16
 # Up to this many rows, SciPy is as fast as compiled code.
 _UNCOMPILED_ROWS = 64
-# The time goes into matrix products, so these halve the compilation and cost no speed.
-_QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False, "xla_backend_optimization_level": 1}
+# The time goes into matrix products, so less optimization costs no speed.
+_COMPILE = QUICK_COMPILE | {"xla_backend_optimization_level": 1}
 
 
 class Loss(NamedTuple):
@@ -61,7 +62,7 @@ def _times_i(rows: Tensor) -> Tensor:
     return namespace(rows).concatenate([-rows[:, half:], rows[:, :half]], axis=1)
 
 
-@partial(jax.jit, compiler_options=_QUICK_COMPILE)
+@partial(jax.jit, compiler_options=_COMPILE)
 def _with_optax(loss: Loss, steps: Tensor, tolerance: Tensor) -> Tensor:
     import optax
 

@@ -20,8 +20,8 @@ from .arrays import is_traced
 from .host import is_staging
 
 # XLA's older CPU emitters compile the engine in half the time, and its code runs as fast.
-_QUICK = {"xla_cpu_use_fusion_emitters": False}
-_UNOPTIMIZED = _QUICK | {"xla_backend_optimization_level": 0}
+QUICK_COMPILE = {"xla_cpu_use_fusion_emitters": False}
+_UNOPTIMIZED = QUICK_COMPILE | {"xla_backend_optimization_level": 0}
 # Derivative rules are new closures in each trace, and play no part in running it.
 _RULES = ("jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees")
 
@@ -76,7 +76,7 @@ class _Trace:
 
 @lru_cache(maxsize=16)
 def _jitted(trace: _Trace, is_small: bool) -> Callable[..., Any]:
-    options = _UNOPTIMIZED if is_small else _QUICK
+    options = _UNOPTIMIZED if is_small else QUICK_COMPILE
     return jax.jit(partial(jax.core.eval_jaxpr, trace.jaxpr), compiler_options=options)
 
 
