@@ -69,7 +69,7 @@ def _by_rows(function: Callable[[Banks], Tensor], operands: Banks, size: int | N
     def in_blocks(rows: Banks, shared: Banks) -> Tensor:
         n = len(rows[ROW_ANGLES])
         count = n // size if size else 1
-        if count < 4:
+        if count < 8:  # Fewer blocks save less time than their loop takes to compile.
             return function(rows | shared)
 
         def split(values: Tensor) -> Tensor:

@@ -56,14 +56,18 @@ def _unblocked(blocks: Tensor, shape: tuple[int, ...]) -> Tensor:
 
 def _phases(basis: PhaseBasis, data: Tensor, real: bool) -> list[Any]:
     """Return the factors of the phase vectors, each as parts with the rows last."""
-    angles = [jnp.moveaxis(angle, 0, -1) for angle in basis.angles(data)]
+    terms = basis.angles(data)
+    angles = jnp.concatenate([term.reshape(len(data), -1) for term in terms], axis=1).T
     functions = (jnp.cos,) if real else (jnp.cos, jnp.sin)
     # XLA would take these sines again for every amplitude, but no fusion crosses a conditional.
-    return jax.lax.cond(
+    parts = jax.lax.cond(
         jnp.isnan(data[0, 0]),
-        lambda: [[angle] * len(functions) for angle in angles],
-        lambda: [[function(angle) for function in functions] for angle in angles],
+        lambda: [angles] * len(functions),
+        lambda: [function(angles) for function in functions],
     )
+    stops = np.cumsum([term.size // len(data) for term in terms])
+    pieces = zip(terms, *(jnp.split(part, stops[:-1]) for part in parts), strict=True)
+    return [[part.reshape(*term.shape[1:], -1) for part in own] for term, *own in pieces]
 
 
 def _rotate(parts: Tensor, factors: list[Any], shape: tuple[int, ...]) -> Tensor:

@@ -333,7 +333,7 @@ def test_params_may_be_a_list_of_floats():
 
 
 def test_the_jax_engine_takes_many_rows_in_blocks(rng):
-    x, weights = rng.normal(size=(2, 301))
+    x, weights = rng.normal(size=(2, 601))
     circuit = qnode(lambda x, p: (qp.RY(p * x, 8), qp.CNOT([8, 7]), qp.RY(x, 7)), "qpca.jax", 9)
 
     def expected(p):
