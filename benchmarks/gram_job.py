@@ -24,10 +24,10 @@ def main(library, name, w, n, budget=None):
             overlaps = states @ states.conj().T
             return overlaps.real**2 + overlaps.imag**2
     else:
-        import qpca_jax as qj
+        from qpca_jax import kernel_matrix
 
         def kernel():
-            return qj.kernel_matrix(circuit, X, params=params, max_memory=budget and float(budget))
+            return kernel_matrix(circuit, X, params=params, max_memory=budget and float(budget))
 
     first, K = once(kernel)
     report = {"first": first, "column": np.asarray(K)[:, -1].tolist()}
