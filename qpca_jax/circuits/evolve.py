@@ -69,7 +69,7 @@ def _by_rows(function: Callable[[Banks], Tensor], operands: Banks, size: int | N
     def in_blocks(rows: Banks, shared: Banks) -> Tensor:
         n = len(rows[ROW_ANGLES])
         count = n // size if size else 1
-        if count < 8:  # Fewer blocks save less time than their loop takes to compile.
+        if count < 4:  # Fewer blocks save less time than their loop takes to compile.
             return function(rows | shared)
 
         def split(values: Tensor) -> Tensor:
@@ -86,7 +86,7 @@ def _by_rows(function: Callable[[Banks], Tensor], operands: Banks, size: int | N
 
 def _cached_rows(program: Program) -> int | None:
     """Return how many rows the JAX engine should take at once to stay in a CPU's cache."""
-    return max(32, 2**15 >> program.n_wires) if jax.default_backend() == "cpu" else None
+    return max(32, 2**16 >> program.n_wires) if jax.default_backend() == "cpu" else None
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -1,12 +1,12 @@
 """Grow a state fit by rows and by dimensions, refitting only a window of recent rows."""
 
 from collections.abc import Callable
-from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ..runtime.arrays import pad_to, spans
+from ..runtime.threads import one_blas_thread
 from .dimension import cold_fit, may_widen, review
 from .placing import place, settle
 from .reflections import SEARCHED_ROWS
@@ -106,13 +106,6 @@ def _grow(fit: Fit, problem: Problem, stop: int, rng: np.random.Generator) -> Fi
     return fit._replace(model=model._replace(states=states), misfit=level)
 
 
-@cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
 def grow(fit: Fit, problem: Problem, n_rows: int, n_core: int, rng: np.random.Generator) -> Fit:
     """Fit all rows up to `n_rows`. An empty fit starts with the first `n_core` at once."""
     while (n_placed := len(fit.model.states)) < n_rows:
@@ -120,8 +113,7 @@ def grow(fit: Fit, problem: Problem, n_rows: int, n_core: int, rng: np.random.Ge
         # A few rows left over are not worth a round of their own.
         if n_rows < stop + _CHUNK // 2 * bool(n_placed):
             stop = n_rows
-        # The products are small, and waiting BLAS threads would take the cores from XLA.
-        with _thread_pools().limit(limits=1, user_api="blas"):
+        with one_blas_thread():
             fit = _grow(fit, problem, stop, rng)
     return fit
 

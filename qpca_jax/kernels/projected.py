@@ -14,7 +14,16 @@ from ..circuits.sampling.jobs import Jobs
 from ..circuits.sampling.recorded import record_rows
 from ..circuits.tapes import shots_of
 from ..linalg.qubits import partial_traces
-from ..runtime.arrays import Tensor, dagger, float_dtype, is_traced, matmul, namespace, spans
+from ..runtime.arrays import (
+    Tensor,
+    dagger,
+    float_dtype,
+    is_traced,
+    matmul,
+    namespace,
+    spans,
+    squared_norms,
+)
 from ..runtime.checks import as_array, require
 from ..runtime.host import localize, prefer_host, to_jax
 from ..runtime.memory import require_memory
@@ -57,14 +66,21 @@ def _features(batch: Batch) -> Tensor:
 
 
 def _gaussian(gamma: Tensor, left: Tensor, right: Tensor = None) -> Tensor:
-    xp, is_square = namespace(gamma, left), right is None
-    center = left.mean(0)  # Nearby rows then lose no digits in the expansion below.
-    left, right = left - center, (left if is_square else right) - center
-    distances = (left**2).sum(1)[:, None] + (right**2).sum(1) - 2 * matmul(left, right.T)
-    if is_square:
-        distances = (distances + distances.T) * (1 - xp.eye(len(left))) / 2
     # The squared Frobenius distance of two qubit states is half that of their Bloch vectors.
-    return xp.exp(-gamma / 2 * xp.maximum(distances, 0))
+    center, root = left.mean(0), gamma**0.5  # Centered, nearby rows lose no digits below.
+    first = (left - center) * root
+    second = first if right is None else (right - center) * root
+    sizes = squared_norms(first)[:, None] / 2 + squared_norms(second) / 2
+    exponents = matmul(first, second.T)
+    if isinstance(exponents, np.ndarray):
+        # NumPy's product of a matrix with its own transpose is exactly symmetric.
+        exponents -= sizes
+        if right is None:
+            np.fill_diagonal(exponents, 0)
+        return np.exp(np.minimum(exponents, 0, out=exponents), out=exponents)
+    if right is None:
+        exponents = jnp.where(jnp.eye(len(left), dtype=bool), sizes, (exponents + exponents.T) / 2)
+    return jnp.exp(jnp.minimum(exponents - sizes, 0))
 
 
 @any_sharding

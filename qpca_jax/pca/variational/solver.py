@@ -14,6 +14,7 @@ from ...runtime.arrays import float_dtype, inexact, is_traced
 from ...runtime.checks import as_count, as_generator, as_key
 from ...runtime.host import localize, to_jax
 from ...runtime.progress import progress_bar
+from ...runtime.threads import one_blas_thread
 from ..components import Components
 from ..ensemble import Ensemble, require_ensemble
 from . import exact
@@ -149,7 +150,9 @@ def _train_exactly(
         starts = jax.tree.map(lambda leaf: np.asarray(leaf, float), starts)
         trainer = Trainer(starts[0], operator, device)
         for layer in starts:
-            result = trainer.train(layer.params, limits._replace(steps=limits.steps - taken), count)
+            left = limits._replace(steps=limits.steps - taken)
+            with one_blas_thread():
+                result = trainer.train(layer.params, left, count)
             if result[2] <= limits.tolerance:
                 return localize(result)
             results.append(result)
