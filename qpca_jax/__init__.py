@@ -12,4 +12,4 @@ _LOADING = threading.RLock()
 
 def __getattr__(name: str) -> object:
     with _LOADING:
-        return _load(name)
+        return globals().setdefault(name, _load(name))  # Later uses then skip the lock.

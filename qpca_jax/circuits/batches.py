@@ -62,6 +62,10 @@ class Batch(Preparations):
     def is_mixed(self) -> bool:
         return len(self.like.shape) == 3
 
+    def filled(self) -> Tensor:
+        """Return the states from `fill`, in a host callback if the batch is traced."""
+        return fill_on_host(lambda out, batch: batch.fill(out), self.like, self)
+
     def states(self, dtype: Any = None) -> Tensor:
         """Return the states, after checking that they fit in memory."""
         like = self.like.update(dtype=dtype or self.like.dtype)

@@ -1,7 +1,6 @@
 """States by the device's own execution: for other simulators, and circuits that do not trace."""
 
 from collections.abc import Iterable
-from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -15,7 +14,7 @@ from pennylane.tape import QuantumScript
 
 from ..runtime.arrays import Tensor, float_dtype, is_traced, spans, squared_norms
 from ..runtime.checks import INPUT_TOLERANCE, require
-from ..runtime.host import fill_on_host, localize, with_derivative_of
+from ..runtime.host import localize, with_derivative_of
 from .batches import Batch
 from .queuing import unrecorded
 from .tapes import record, wire_order
@@ -50,16 +49,16 @@ class DeviceBatch(Batch):
     @classmethod
     def traced(cls, circuit: qp.QNode, rows: Tensor, params: Any) -> "DeviceBatch":
         """Bind a circuit that JAX can trace, or raise `Untraceable`."""
-        tapes = []
+        wires: list[Any] = []
 
-        def gate_values(tape: QuantumScript) -> list[Any]:
-            tapes.append(tape)
-            return [value for op in tape.operations for value in op.data if is_traced(value)]
+        def note_wires(tape: QuantumScript) -> list[Any]:
+            wires.extend(wire_order(circuit.device, tape))
+            return []
 
-        jaxpr = trace_row(gate_values, circuit, rows, params)
+        jaxpr = trace_row(note_wires, circuit, rows, params)
         given = {id(leaf) for leaf in jax.tree.leaves(params)}
         closes = is_traced([constant for constant in jaxpr.consts if id(constant) not in given])
-        return cls.on(circuit, wire_order(circuit.device, tapes[0]), rows, params, closes=closes)
+        return cls.on(circuit, wires, rows, params, closes=closes)
 
     @classmethod
     def untraced(cls, circuit: qp.QNode, rows: Tensor, params: Any) -> "DeviceBatch":
@@ -160,5 +159,4 @@ class DeviceBatch(Batch):
     def evolve(self) -> Tensor:
         if self._vectorizes or self.closes_over_tracers:
             return self.backpropagated()
-        on_host = partial(fill_on_host, lambda out, batch: batch.fill(out), self.like)
-        return with_derivative_of(DeviceBatch.backpropagated, on_host, self)
+        return with_derivative_of(DeviceBatch.backpropagated, Batch.filled, self)

@@ -1,6 +1,5 @@
 """Density matrices of circuits on `default.mixed`, as a fused program on Lightning."""
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -9,7 +8,7 @@ import pennylane as qp
 from pennylane.operation import Operator
 
 from ..runtime.arrays import Tensor, is_traced
-from ..runtime.host import fill_on_host, on_one_cpu, with_derivative_of
+from ..runtime.host import on_one_cpu, with_derivative_of
 from .batches import Batch, FusedBatch
 from .device_route import DeviceBatch, require_states
 from .tracing import trace
@@ -25,9 +24,10 @@ class MixedBatch(Batch):
     def traced(cls, circuit: qp.QNode, rows: Tensor, params: Any) -> "MixedBatch":
         """Bind a circuit that JAX can trace, or raise `Untraceable` or `NotUnitary`."""
         gates, operands, wires = trace(circuit, rows, params, mixed=True)
-        source = DeviceBatch.on(circuit, wires, rows, params)
-        if is_traced(operands):
+        if is_traced(operands):  # Only its own trace tells whether the circuit closes over tracers.
             source = DeviceBatch.traced(circuit, rows, params)
+        else:
+            source = DeviceBatch.on(circuit, wires, rows, params)
         return cls(FusedBatch(gates, False, operands), source)
 
     def __len__(self) -> int:
@@ -55,5 +55,4 @@ class MixedBatch(Batch):
         # Noise cannot be undone, so there is no reverse sweep. The device backpropagates.
         if self.source.closes_over_tracers or not on_one_cpu(self):
             return self.source.backpropagated()
-        on_host = partial(fill_on_host, lambda out, batch: batch.fill(out), self.like)
-        return with_derivative_of(lambda batch: batch.source.backpropagated(), on_host, self)
+        return with_derivative_of(lambda batch: batch.source.backpropagated(), Batch.filled, self)

@@ -9,7 +9,7 @@ import pennylane as qp
 from jax.extend.core import ClosedJaxpr
 from pennylane.tape import QuantumScript
 
-from ..runtime.arrays import Tensor, inexact, is_traced
+from ..runtime.arrays import Tensor, fullest_row, inexact, is_traced
 from ..runtime.host import localize
 from .operands import evaluate, gather
 from .tapes import record
@@ -37,10 +37,10 @@ def _stand_in(leaf: Any) -> Any:
 
 
 def _example(rows: Tensor) -> np.ndarray:
-    """Return the row with the fewest zeros, which would hide a change, or a made-up one."""
+    """Return a row of the data if it is known, or else a made-up one."""
     if not isinstance(rows, np.ndarray):
         return np.full(rows.shape[1:], 0.5)
-    return inexact(rows[np.count_nonzero(rows.reshape(len(rows), -1), axis=1).argmax()])
+    return inexact(rows[fullest_row(rows)])
 
 
 def _names(tape: QuantumScript) -> list[Any]:

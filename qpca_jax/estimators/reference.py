@@ -10,6 +10,7 @@ from ..circuits.routes import bind
 from ..circuits.tapes import shots_of
 from ..completion.sources import CircuitSource, Signature
 from ..linalg.fidelity import fill_fidelities
+from ..runtime.arrays import fullest_row
 from ..runtime.memory import require_memory, total_memory
 from .kernel import QuantumKernel
 
@@ -23,7 +24,7 @@ class Reference:
     def __init__(self, kernel: QuantumKernel, X: np.ndarray) -> None:
         self.kernel, self.X, self.shots = kernel, X.copy(), shots_of(kernel.circuit)
         self._states = None if self.shots else self._simulate(X)
-        self._witness = X[[np.count_nonzero(X, axis=1).argmax()]]
+        self._witness = X[[fullest_row(X)]]
         self._signature = self._sign()
 
     def _sign(self) -> Signature | None:

@@ -5,12 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 
 from ..runtime.arrays import Tensor, inexact
-from ..runtime.checks import (
-    INPUT_TOLERANCE,
-    as_array,
-    require,
-    require_finite,
-)
+from ..runtime.checks import INPUT_TOLERANCE, as_array, require, require_finite
 
 
 def as_square(name: str, value: Any) -> Tensor:

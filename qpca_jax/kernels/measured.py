@@ -5,7 +5,6 @@ from functools import partial
 from itertools import pairwise, takewhile
 from typing import Any
 
-import jax
 import numpy as np
 import pennylane as qp
 
@@ -16,7 +15,7 @@ from ..circuits.sampling.experiments import Experiment, Gates, Readout, Run, mea
 from ..circuits.sampling.identity import signature
 from ..circuits.sampling.jobs import as_jobs
 from ..circuits.sampling.recorded import Recorded
-from ..runtime.arrays import Tensor, is_traced, namespace
+from ..runtime.arrays import Tensor, namespace, without_gradient
 from ..runtime.checks import require
 from ..runtime.host import localize
 from ..runtime.memory import require_memory
@@ -116,7 +115,7 @@ def measured_entries(
 def _mitigated(entries: Tensor, echoes: Tensor, pairs: np.ndarray, n_wires: int) -> Tensor:
     """Invert measured = s_l s_m K + (1 - s_l s_m) / d, with each s^2 known from K = 1."""
     floor, xp = 0.5**n_wires, namespace(entries)
-    echoes = jax.lax.stop_gradient(echoes) if is_traced(echoes) else echoes
+    echoes = without_gradient(echoes)
     message = "Noise has wiped out the signal of {row}, so it cannot be mitigated. Use fewer gates."
     survival = xp.sqrt((require(echoes, echoes <= floor, message) - floor) / (1 - floor))
     return xp.clip(floor + (entries - floor) / survival[pairs].prod(1), 0, 1)

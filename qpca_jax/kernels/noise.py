@@ -7,12 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ..runtime.arrays import Tensor, float_dtype, without_gradient
-from ..runtime.checks import (
-    INPUT_TOLERANCE,
-    as_count,
-    as_key,
-    require,
-)
+from ..runtime.checks import INPUT_TOLERANCE, as_count, as_key, require
 from ..runtime.host import call_on_host, to_jax
 from .matrices import as_symmetric
 

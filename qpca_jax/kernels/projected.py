@@ -66,10 +66,10 @@ def _features(batch: Batch) -> Tensor:
 
 
 def _gaussian(gamma: Tensor, left: Tensor, right: Tensor = None) -> Tensor:
-    # The squared Frobenius distance of two qubit states is half that of their Bloch vectors.
     center, root = left.mean(0), gamma**0.5  # Centered, nearby rows lose no digits below.
     first = (left - center) * root
     second = first if right is None else (right - center) * root
+    # The squared Frobenius distance of two qubit states is half that of their Bloch vectors.
     sizes = squared_norms(first)[:, None] / 2 + squared_norms(second) / 2
     exponents = matmul(first, second.T)
     if isinstance(exponents, np.ndarray):

@@ -10,10 +10,7 @@ from jaxtyping import Array, Float
 from ..linalg.eigen import eigenvalues
 from ..linalg.psd import clip, correlation, dual_shift, nearest_psd, with_diagonal
 from ..runtime.arrays import Tensor, float_dtype, namespace, without_gradient
-from ..runtime.checks import (
-    require,
-    require_choice,
-)
+from ..runtime.checks import require, require_choice
 from ..runtime.host import call_on_host, to_jax, with_derivative_of
 from .matrices import as_symmetric
 

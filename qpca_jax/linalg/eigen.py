@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ..runtime.arrays import Tensor, is_traced, matmul, namespace
+from ..runtime.arrays import Tensor, is_traced, matmul, namespace, without_gradient
 from ..runtime.host import prefer_host
 from .operators import Operator
 
@@ -76,7 +76,7 @@ def _eigenpairs_jvp(k: int, primals: Any, tangents: Any) -> Any:
 def fix_phases(vectors: Tensor) -> Tensor:
     """Make the largest entry of each row real and positive. The first wins a near tie."""
     xp = namespace(vectors)
-    sizes = abs(vectors if xp is not jnp else jax.lax.stop_gradient(vectors))
+    sizes = abs(without_gradient(vectors))
     place = (sizes >= (1 - 1e-4) * sizes.max(1, keepdims=True)).argmax(1)
     pivots = xp.take_along_axis(vectors, place[:, None], axis=1)
     return vectors * (abs(pivots) / pivots)

@@ -12,6 +12,7 @@ from ..runtime.arrays import Tensor, matmul, namespace
 
 # The diagonal is met to this share of its size before it is rescaled, and then exactly.
 _TOLERANCE = 1e-10
+_STEPS = 200
 
 
 def _positive_part(values: Tensor, vectors: Tensor) -> Tensor:
@@ -116,12 +117,12 @@ def _solve_dual(matrix: np.ndarray, diagonal: np.ndarray, steps: int) -> _Dual:
     return best
 
 
-def dual_shift(matrix: np.ndarray, diagonal: np.ndarray, steps: int = 200) -> np.ndarray:
+def dual_shift(matrix: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
     """Return the y for which clipping matrix + diag(y) leaves the wanted diagonal."""
-    return _solve_dual(matrix, diagonal, steps).shift
+    return _solve_dual(matrix, diagonal, _STEPS).shift
 
 
-def nearest_psd(matrix: np.ndarray, diagonal: np.ndarray, steps: int = 200) -> np.ndarray:
+def nearest_psd(matrix: np.ndarray, diagonal: np.ndarray, steps: int = _STEPS) -> np.ndarray:
     """Return the nearest positive semidefinite matrix with this diagonal, on the host."""
     dual = _solve_dual(matrix, diagonal, steps)
     return with_diagonal(_positive_part(dual.values, dual.vectors), diagonal)

@@ -2,12 +2,20 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ..linalg.operators import Mixture
-from ..runtime.arrays import Tensor, dagger, inexact, matmul, namespace, spans, squared_norms
+from ..runtime.arrays import (
+    Tensor,
+    dagger,
+    inexact,
+    matmul,
+    namespace,
+    spans,
+    squared_norms,
+    without_gradient,
+)
 from ..runtime.checks import INPUT_TOLERANCE, as_rows, require
 from ..runtime.host import owned_copy
 
@@ -40,7 +48,7 @@ def directions(rows: Tensor) -> tuple[Tensor, Tensor]:
             lengths = np.sqrt(squares)
             return owned_copy(rows, 1 / lengths[:, None]), lengths
     # Dividing by the largest entry first keeps the squares from overflowing or vanishing.
-    peaks = abs(rows if xp is np else jax.lax.stop_gradient(rows)).max(1, keepdims=True)
+    peaks = abs(without_gradient(rows)).max(1, keepdims=True)
     scaled = xp.where(peaks > 0, rows / xp.where(peaks > 0, peaks, 1), np.eye(1, rows.shape[1]))
     lengths = xp.sqrt(squared_norms(scaled))
     return scaled / lengths[:, None], lengths * peaks[:, 0]
@@ -75,7 +83,7 @@ def density_matrices(value: Any) -> Tensor:
     if rhos.shape[1] != rhos.shape[2]:
         raise ValueError(f"rhos must be square matrices, but their shape is {rhos.shape[1:]}.")
     xp = namespace(rhos)
-    fixed = rhos if xp is np else jax.lax.stop_gradient(rhos)
+    fixed = without_gradient(rhos)
     faults = {
         "it is not Hermitian": abs(fixed - dagger(fixed)),
         "its trace is not 1": abs(fixed.trace(axis1=1, axis2=2) - 1),
