@@ -22,6 +22,8 @@ NO_EFFECT = (qp.Identity, qp.Barrier, qp.WireCut, qp.Snapshot)
 # Their decompositions are numerical, so they are slow and their derivatives can be NaN.
 _GIVEN_BY_MATRIX = (qp.QubitUnitary, qp.DiagonalQubitUnitary, qp.BlockEncode, qp.SpecialUnitary)
 _WIDEST_FIXED_MATRIX = 4
+# A channel on k wires becomes a matrix of 16^k entries, so wider ones are left to the device.
+_WIDEST_CHANNEL = 4
 _NAMED_GATES = frozenset(
     {"Hadamard", "PauliX", "PauliY", "PauliZ", "S", "T", "SX", "CNOT", "CY", "CZ", "CH", "SWAP"}
     | {"ISWAP", "Toffoli", "CCZ", "CSWAP"}
@@ -88,7 +90,7 @@ def _lower(
         gate = qp.IsingZZ if len(wires) == 2 else qp.RZ
     if gate in _ROTATIONS:
         yield Lowered(_rotation(gate, len(wires)), wires, "angle", op.data[0])
-    elif mixed and isinstance(op, Channel):
+    elif mixed and isinstance(op, Channel) and len(wires) <= _WIDEST_CHANNEL:
         yield Lowered(None, wires, "kraus", op.kraus_matrices())
     elif gate is qp.GlobalPhase:
         yield Lowered(GLOBAL_PHASE, wires[:1] or (0,), "angle", op.data[0])

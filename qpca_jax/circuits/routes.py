@@ -42,7 +42,7 @@ def bind(circuit: Any, rows: Tensor, params: Any) -> Batch:
             gates, operands, _ = trace(circuit, inexact(rows), params)
             return FusedBatch(gates, engine is LightningQubit, operands)
         if engine is DefaultMixed:
-            with suppress(NotUnitary):  # Only the device itself loads a density matrix.
+            with suppress(NotUnitary):  # The device loads density matrices and runs wide channels.
                 return MixedBatch.traced(circuit, inexact(rows), params)
         return DeviceBatch.traced(circuit, inexact(rows), params)
     except Untraceable as error:

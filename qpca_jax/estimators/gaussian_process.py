@@ -66,7 +66,7 @@ class QuantumGPR(RegressorMixin, KernelEstimator):
             offset, scale = X.mean(0), np.where(np.ptp(X, axis=0) > 0, X.std(0), 1)
         kernel = self._make_kernel((X - offset) / scale)
         circuit, rows = kernel.bound((X - offset) / scale)
-        options = {"params": self.params, "overlap": self.overlap, "method": self.method}
+        options = {"params": kernel.params, "overlap": self.overlap, "method": self.method}
         stream = KernelStream(circuit, jobs=self.jobs, **options)
         self.report_ = stream.extend(rows)
         self.kernel_, self.stream_, self.offset_, self.scale_ = kernel, stream, offset, scale

@@ -156,15 +156,18 @@ def test_diagnostics_spot_a_concentrated_kernel(rng):
     assert wide.shots_needed > 1e5 and wide.effective_rank > 49
 
 
-def test_a_fitted_model_owns_its_params_and_notices_a_changed_closure():
+@pytest.mark.parametrize("kind", [qj.QuantumKernelRidge, qj.QuantumGPR])
+def test_a_fitted_model_owns_its_params_and_notices_a_changed_closure(kind):
     params, factor = np.ones(2), [1.0]
     circuit = qnode(lambda x, p: angles(factor[0] * p * x))
-    model = qj.QuantumKernelRidge(circuit, params=params).fit(X, Y)
+    model = kind(circuit, params=params).fit(X, Y)
     before = model.predict(X)
     params *= 2
     assert_allclose(model.predict(X), before)
     factor[0] = 2.0
-    with pytest.raises(ValueError, match="has changed"):
+    with pytest.raises(
+        ValueError, match="has changed" if kind is qj.QuantumKernelRidge else "have changed"
+    ):
         model.predict(X)
 
 

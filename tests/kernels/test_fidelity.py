@@ -1,3 +1,5 @@
+import tracemalloc
+
 import jax
 import numpy as np
 import pandas as pd
@@ -186,3 +188,13 @@ def test_noise_in_a_closure_is_differentiated():
         return qj.kernel_matrix(circuit, [0.0])[0, 0]
 
     assert_allclose(jax.jit(jax.value_and_grad(purity))(0.1), [0.82, -1.6])
+
+
+def test_a_wide_channel_takes_no_more_memory_than_its_states():
+    circuit = qnode(lambda x: (qp.RY(x, 0), qp.PauliError("X" * 6, 0.1, range(6))), "default.mixed")
+    tracemalloc.start()
+    K = qj.kernel_matrix(circuit, [0.0, 1.0])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert_allclose(K[0], [0.82, 0.82 * np.cos(0.5) ** 2])
+    assert peak < 16**6
