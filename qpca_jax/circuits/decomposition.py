@@ -1,6 +1,6 @@
 """Decompose operations, down to gates that every device runs and that have a shift rule."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import equinox as eqx
@@ -162,7 +162,14 @@ def inverse(op: Operator) -> Operator:
     return op.adjoint() if op.data else op
 
 
-def moved(operations: Sequence[Any], offset: int) -> list[Operator]:
+def relabeled(operations: Iterable[Operator], labels: Mapping[Any, Any]) -> list[Operator]:
+    """Return the operations with a new label for each of these wires."""
+    if all(old == new for old, new in labels.items()):
+        return list(operations)
+    return [op.map_wires(dict(labels)) for op in operations]
+
+
+def moved(operations: Sequence[Operator], offset: int) -> list[Operator]:
     """Return the operations on wires that are `offset` further on."""
     if not offset:
         return list(operations)

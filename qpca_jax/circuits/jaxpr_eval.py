@@ -5,6 +5,7 @@ moves indices about, and like operations run as one, so the work is a few array 
 however deep the circuit is. Concrete input stays in NumPy and compiles nothing.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -43,7 +44,7 @@ class _Call(NamedTuple):
 
 
 def _numbered(shape: tuple[int, ...]) -> np.ndarray:
-    return np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    return np.arange(math.prod(shape)).reshape(shape)
 
 
 def value_of(array: Any, *, per_row: bool) -> Value:

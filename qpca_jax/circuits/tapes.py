@@ -1,7 +1,7 @@
 """Record what a QNode does for one row, and refuse what has no single right state."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -94,14 +94,16 @@ def plain_params(params: Any) -> Any:
 
 def wire_order(device: Any, tape: QuantumScript) -> Wires:
     """Return the wires in the order that `qp.state()` uses on this device."""
-    used = Wires.all_wires([op.wires for op in tape.operations])
-    if device.wires is None:
-        if not used:
-            raise ValueError("The circuit has no gates and its device has no wires.")
-        return Wires(range(len(used))) if set(used) == set(range(len(used))) else used
-    if missing := set(used) - set(device.wires):
-        raise ValueError(f"The circuit uses wires {missing} that its device does not have.")
-    return device.wires
+    if device.wires is not None:
+        return device.wires
+    if not (used := Wires.all_wires([op.wires for op in tape.operations])):
+        raise ValueError("The circuit has no gates and its device has no wires.")
+    return Wires(range(len(used))) if set(used) == set(range(len(used))) else used
+
+
+def wire_positions(device: Any, tape: QuantumScript) -> dict[Any, int]:
+    """Return the place of each wire in `wire_order`."""
+    return {label: place for place, label in enumerate(wire_order(device, tape))}
 
 
 def representative_rows(rows: np.ndarray) -> list[np.ndarray]:
@@ -162,15 +164,29 @@ def record(circuit: qp.QNode, x: Any, params: Any) -> QuantumScript:
             "feature count, and the shape of params."
         ) from error
     wires = wire_order(circuit.device, tape)
+    _require_wires(tape, circuit.device.wires)
     _refuse_ambiguous(tape, wires)
     if not circuit.shots and readout_noise(circuit, wires, lambda: tape):
         raise ValueError(
             "The circuit has readout noise, which acts on measurements, and without shots nothing "
             "is measured. Give the QNode shots, or remove that noise."
         )
+    if circuit.compile_pipeline:
+        tape = _transformed(circuit, tape, wires)
+    return QuantumScript(tape.operations, [StateMP()])
+
+
+def _transformed(circuit: Any, tape: Any, wires: Wires) -> QuantumScript:
+    # Inside a trace a copy hides its value, so that no transform drops a trained angle of zero.
+    operations = [
+        bind_new_parameters(op, [jnp.copy(v) if is_traced(v) else v for v in op.data])
+        if has_visible_tracer(op.data)
+        else op
+        for op in tape.operations
+    ]
+    pipeline = qp.CompilePipeline(*map(without_readout_rules, circuit.compile_pipeline))
     # Naming the wires shows whether a transform moves them.
-    tape = tape.copy(measurements=[StateMP(wires=wires)])
-    tapes = _transformed(circuit, tape) if circuit.compile_pipeline else [tape]
+    tapes = pipeline((QuantumScript(operations, [StateMP(wires=wires)]),))[0]
     if len(tapes) != 1:
         raise ValueError(
             f"A transform turns the circuit into {len(tapes)} circuits, so a row has no single "
@@ -181,19 +197,13 @@ def record(circuit: qp.QNode, x: Any, params: Any) -> QuantumScript:
             "A transform remaps the circuit's wires, so the order of the amplitudes is ambiguous. "
             "Pass the QNode without that transform."
         )
-    return tapes[0].copy(measurements=[StateMP()])
+    _require_wires(tapes[0], circuit.device.wires)
+    return tapes[0]
 
 
-def _transformed(circuit: Any, tape: Any) -> Sequence[QuantumScript]:
-    # Inside a trace a copy hides its value, so that no transform drops a trained angle of zero.
-    operations = [
-        bind_new_parameters(op, [jnp.copy(v) if is_traced(v) else v for v in op.data])
-        if has_visible_tracer(op.data)
-        else op
-        for op in tape.operations
-    ]
-    pipeline = qp.CompilePipeline(*map(without_readout_rules, circuit.compile_pipeline))
-    return pipeline((tape.copy(operations=operations),))[0]
+def _require_wires(tape: QuantumScript, wires: Wires | None) -> None:
+    if wires and (missing := {w for op in tape.operations for w in op.wires.labels} - set(wires)):
+        raise ValueError(f"The circuit uses wires {missing} that its device does not have.")
 
 
 @unrecorded()
@@ -203,14 +213,21 @@ def record_readout_noise(circuit: qp.QNode, wires: Any, x: Any, params: Any) -> 
 
 
 def _refuse_ambiguous(tape: QuantumScript, wires: Wires) -> None:
+    refuse_autograd("A gate parameter", [op.data for op in tape.operations])
     for op in tape.operations:
-        refuse_autograd("A gate parameter", op.data)
         if not any(isinstance(value, jax.core.Tracer) for value in op.data):
             checked(op)
         if isinstance(op, MidMeasure | qp.Projector):
             raise ValueError(
                 "The circuit has a mid-circuit measurement or a postselection, so a row has no "
                 "single state. Replace it with controlled gates."
+            )
+        has_axes = any(getattr(value, "shape", None) != () for value in op.data)
+        if has_axes and op.batch_size not in (None, 1):
+            raise ValueError(
+                f"A gate got {op.batch_size} values at once. The circuit must prepare one state "
+                "from one row: check the feature count of X, and index the row, as in "
+                "qp.RY(x[0], 0)."
             )
     for measurement in tape.measurements:
         if isinstance(measurement, DensityMatrixMP) and set(measurement.wires) < set(wires):
@@ -219,8 +236,3 @@ def _refuse_ambiguous(tape: QuantumScript, wires: Wires) -> None:
                 "the state of all wires. Return qp.state(), or pass the reduced matrices to "
                 "Ensemble.from_density_matrices."
             )
-    if tape.batch_size not in (None, 1):
-        raise ValueError(
-            f"A gate got {tape.batch_size} values at once. The circuit must prepare one state "
-            "from one row: check the feature count of X, and index the row, as in qp.RY(x[0], 0)."
-        )

@@ -39,26 +39,31 @@ _SEARCHED_ENTRIES = 2**18
 
 
 class Run(NamedTuple):
-    """A circuit's gates for one row, and the values of all their parameters in order."""
+    """A circuit's gates for one row, their names and wires, and all their parameters in order."""
 
     gates: Sequence[Any]
+    structure: tuple[Any, ...]
     values: list[Any]
 
+    @classmethod
+    def of(cls, gates: Sequence[Any]) -> "Run":
+        structure = tuple((gate.name, *gate.wires) for gate in gates)
+        return cls(gates, structure, [_as_array(value) for gate in gates for value in gate.data])
 
-def structure(gates: Sequence[Any]) -> tuple[Any, ...]:
-    """Return what some gates are and where they act, without their parameters."""
-    return tuple((gate.name, tuple(gate.wires)) for gate in gates)
+    @property
+    def tracers(self) -> list[Any]:
+        """The values that a trace must output for `comparisons`."""
+        return list(filter(_is_tracer, self.values))
 
 
-def parameters_of(gates: Sequence[Any]) -> list[Any]:
-    """Return the parameters of all the gates, as numbers and arrays."""
+def _as_array(value: Any) -> Any:
+    if isinstance(value, float | np.ndarray | jax.Array):
+        return value
+    return value.toarray() if scipy.sparse.issparse(value) else namespace(value).asarray(value)
 
-    def as_array(value: Any) -> Any:
-        if isinstance(value, float | np.ndarray | jax.Array):
-            return value
-        return value.toarray() if scipy.sparse.issparse(value) else namespace(value).asarray(value)
 
-    return [as_array(value) for gate in gates for value in gate.data]
+def _is_tracer(value: Any) -> bool:
+    return isinstance(value, jax.core.Tracer)
 
 
 def _made_up(shape: tuple[int, ...]) -> np.ndarray:
@@ -78,49 +83,54 @@ def stand_in(leaf: Any) -> Any:
     return _made_up(leaf.shape).astype(leaf.dtype)
 
 
-def _filled_in(run: Run, traced: ClosedJaxpr, row: np.ndarray) -> Run:
-    """Replace the tracers of a run with the outputs of their trace, on a row and stand-ins."""
+def _filled_in(run: Run, traced: ClosedJaxpr, rows: np.ndarray) -> Iterator[Run]:
+    """Replace the tracers of a run with the outputs of their trace, on each row and stand-ins."""
     with jax.ensure_compile_time_eval():
-        found = evaluate(traced.jaxpr, list(map(stand_in, traced.consts)), inexact(row)[None])
-    numbers = (np.asarray(source.array)[0, positions] for source, positions in found)
-    return Run(run.gates, [next(numbers) if _is_tracer(v) else v for v in run.values])
-
-
-def _is_tracer(value: Any) -> bool:
-    return isinstance(value, jax.core.Tracer)
-
-
-def tracers_of(run: Run) -> list[Any]:
-    """Return the values of a run that its trace must output for `comparisons`."""
-    return list(filter(_is_tracer, run.values))
+        found = evaluate(traced.jaxpr, list(map(stand_in, traced.consts)), inexact(rows))
+    for i in range(len(rows)):
+        numbers = (np.asarray(source.array)[i * source.per_row, at] for source, at in found)
+        yield run._replace(values=[next(numbers) if _is_tracer(v) else v for v in run.values])
 
 
 def _plain_run(circuit: qp.QNode, row: np.ndarray, params: Any, expand: Expand) -> Run:
+    with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
+        return Run.of(expand(record(circuit, row, params)))
+
+
+def _run_on_stand_ins(*arguments: Any) -> Run:
+    """Return `_plain_run`, with stand-ins for the tracers that the circuit closes over."""
     runs: list[Run] = []
+    traced = jax.make_jaxpr(lambda _: runs.append(_plain_run(*arguments)) or runs[0].tracers)(0.0)
+    return next(_filled_in(runs[0], traced, np.zeros(1)))
 
-    def call(_: Any) -> list[Any]:
-        with jax.ensure_compile_time_eval(), np.errstate(all="ignore"):
-            gates = expand(record(circuit, row, params))
-            runs.append(Run(gates, parameters_of(gates)))
-        return tracers_of(runs[0])
 
-    # What the circuit computes from tracers that it closes over is evaluated on their stand-ins.
-    traced = jax.make_jaxpr(call)(0.0)
-    return _filled_in(runs[0], traced, np.zeros(()))
+def closes_over_tracers(traced: ClosedJaxpr, params: Any) -> bool:
+    """Tell whether a trace holds tracers of an outer transformation that are not in `params`."""
+    given = {id(leaf) for leaf in jax.tree.leaves(params)}
+    return is_traced([constant for constant in traced.consts if id(constant) not in given])
 
 
 def _draws_random_bits(jaxpr: Jaxpr) -> bool:
-    """Tell whether a trace draws from `jax.random`, whose numbers change with the x64 flag."""
     draws = any(equation.primitive.name == "random_bits" for equation in jaxpr.eqns)
     return draws or any(map(_draws_random_bits, jax.extend.core.subjaxprs(jaxpr)))
+
+
+def lacks_digits(rows: AnyArray, params: Any) -> bool:
+    """Tell whether a call is concrete, and JAX's x64 flag is off."""
+    return float_dtype() == np.float32 and not (is_traced(rows, params) or is_staging())
+
+
+def depends_on_flag(traced: ClosedJaxpr) -> bool:
+    """Tell whether a trace holds outer tracers or random draws, which the x64 flag would change."""
+    return _draws_random_bits(traced.jaxpr) or is_traced(traced.consts)
 
 
 def allows_double(circuit: qp.QNode, rows: AnyArray, params: Any) -> bool:
     """Tell whether turning on JAX's x64 flag gives a circuit more digits, and changes no more.
 
-    It would change random draws, and break code that needs the row in single precision.
+    It also breaks code that needs the row in single precision.
     """
-    if float_dtype() == np.float64 or is_traced(rows, params) or is_staging():
+    if not lacks_digits(rows, params):
         return float_dtype() == np.float64
     try:
         row = np.asarray(rows[0])
@@ -128,7 +138,7 @@ def allows_double(circuit: qp.QNode, rows: AnyArray, params: Any) -> bool:
             traced = jax.make_jaxpr(lambda: len(record(circuit, row, as_numpy_views(params))))()
     except Exception:
         return False
-    return not (_draws_random_bits(traced.jaxpr) or is_traced(traced.consts))
+    return not depends_on_flag(traced)
 
 
 def _is_about_values(error: Exception) -> bool:
@@ -139,7 +149,7 @@ def _is_about_values(error: Exception) -> bool:
 
 
 def _plain_runs(
-    circuit: qp.QNode, rows: AnyArray, params: Any, expand: Expand
+    circuit: qp.QNode, rows: AnyArray, params: Any, expand: Expand, traced: ClosedJaxpr
 ) -> Iterator[tuple[np.ndarray, Run]]:
     """Yield some rows with their runs: rows of the data if it is known, or else made-up ones."""
     if isinstance(rows, np.ndarray):
@@ -149,14 +159,16 @@ def _plain_runs(
         # A logarithm or a maximum can hide a change on some of these, but hardly on all.
         samples = [row, 1 + 2 * row, -row / np.linalg.norm(row)]
     stand_ins = jax.tree.map(stand_in, params)
+    run = _run_on_stand_ins if closes_over_tracers(traced, params) else _plain_run
     for place, row in enumerate(map(np.asarray, samples)):
         try:
-            yield row, _plain_run(circuit, row, stand_ins, expand)
+            yield row, run(circuit, row, stand_ins, expand)
         except Exception as error:
             if not place and not _is_about_values(error):
                 raise
 
 
+@np.errstate(invalid="ignore")  # An infinite angle is reported later, with its row.
 def _agree(traced: Run, plain: Run, has_digits: bool) -> bool:
     first, second = (np.concatenate([0.0, *run.values], axis=None) for run in (traced, plain))
     allowed = _RELATIVE_ERROR * (1 + abs(second))
@@ -164,7 +176,7 @@ def _agree(traced: Run, plain: Run, has_digits: bool) -> bool:
         first, allowed = first.astype(float_dtype(np.iscomplexobj(first))), _ANGLE_ERROR
     elif float_dtype() == np.float32:
         allowed = _ANGLE_ERROR + np.minimum(allowed, _LARGEST_ROUNDING)
-    is_alike = structure(traced.gates) == structure(plain.gates) and first.shape == second.shape
+    is_alike = traced.structure == plain.structure and first.shape == second.shape
     return is_alike and not (abs(first - second) > allowed).any()
 
 
@@ -173,15 +185,16 @@ def comparisons(
 ) -> Iterator[tuple[Run, Run, bool]]:
     """Yield the traced and the plain run of each sample row, and whether they agree.
 
-    `traced` maps a row to the `tracers_of` the `run` that `expand` gave under the trace.
+    `traced` maps a row to the `tracers` of the `run` that `expand` gave under the trace.
     """
     has_digits = isinstance(rows, np.ndarray) and rows.dtype != np.float32
-    for row, plain in _plain_runs(circuit, rows, params, expand):
-        ours = _filled_in(run, traced, row)
-        yield ours, plain, _agree(ours, plain, has_digits)
+    if found := list(_plain_runs(circuit, rows, params, expand, traced)):
+        samples, plain_runs = zip(*found, strict=True)
+        for ours, plain in zip(_filled_in(run, traced, np.array(samples)), plain_runs, strict=True):
+            yield ours, plain, _agree(ours, plain, has_digits)
 
 
-def is_repeatable(circuit: qp.QNode, rows: AnyArray, params: Any) -> bool:
+def is_repeatable(circuit: qp.QNode, rows: AnyArray, params: Any, traced: ClosedJaxpr) -> bool:
     """Tell whether two plain runs of one row give the same gates."""
-    twice = (_plain_runs(circuit, rows, params, AS_WRITTEN) for _ in range(2))
+    twice = (_plain_runs(circuit, rows, params, AS_WRITTEN, traced) for _ in range(2))
     return all(_agree(a, b, False) for (_, a), (_, b) in zip(*twice, strict=False))

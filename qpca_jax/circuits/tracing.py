@@ -31,12 +31,11 @@ from .trace_check import (
     AS_WRITTEN,
     Expand,
     Run,
-    allows_double,
+    closes_over_tracers,
     comparisons,
+    depends_on_flag,
     is_repeatable,
-    parameters_of,
-    structure,
-    tracers_of,
+    lacks_digits,
 )
 
 # The number of axes of a value, by kind. "bits" and "unit" are only checked, never applied.
@@ -52,6 +51,10 @@ class Untraceable(Exception):
     """The circuit needs its row as concrete numbers."""
 
 
+class BuiltInQNode(qp.QNode):
+    """A circuit of the library's own, whose trace the tests have checked already."""
+
+
 class Trace(NamedTuple):
     """A circuit's gates and wires, and the values of the gates' parameters for all rows."""
 
@@ -60,6 +63,15 @@ class Trace(NamedTuple):
     values: list[Value]
     closes_over_tracers: bool
     is_double: bool
+
+
+class _Recording(NamedTuple):
+    """A trace, whose outputs are the tracers of the gates as written and all expanded values."""
+
+    traced: ClosedJaxpr
+    written: Run
+    expanded: Run
+    wires: list[Any]
 
 
 def trace(
@@ -77,8 +89,17 @@ def trace(
     `ValueError` for traced input. Concrete input is traced in double precision if it can be.
     `needs_row` refuses a circuit that ignores its row.
     """
-    with jax.enable_x64(allows_double(circuit, rows, params)):
-        found = _trace(circuit, rows, params, expand, same_state)
+    recording, is_double = None, float_dtype() == np.float64
+    if lacks_digits(rows, params):
+        with suppress(Untraceable), jax.enable_x64():
+            recording = _record(circuit, rows, params, expand)
+            is_double = not depends_on_flag(recording.traced)
+    with jax.enable_x64(is_double):
+        if recording is None or not is_double:
+            recording = _record(circuit, rows, params, expand)
+        if not isinstance(circuit, BuiltInQNode):
+            _check_recording(recording, circuit, rows, params, expand, same_state)
+        found = _evaluated(recording, rows, params)
     if needs_row and not any(value.source.per_row for value in found.values):
         raise ValueError(
             "No gate of the circuit depends on the row, so all rows would have one state. If it "
@@ -88,32 +109,40 @@ def trace(
     return found
 
 
-def _trace(
-    circuit: qp.QNode, rows: AnyArray, params: Any, expand: Expand, same_state: SameState
-) -> Trace:
-    tapes: list[QuantumScript] = []
-    runs: list[Run] = []
+def _record(circuit: qp.QNode, rows: AnyArray, params: Any, expand: Expand) -> _Recording:
+    found: list[Any] = []
 
     def call(x: jax.Array) -> list[Any]:
-        tapes.append(_recorded(circuit, x, params))
-        runs.extend(Run(g, parameters_of(g)) for g in (tapes[0].operations, expand(tapes[0])))
-        return [tracers_of(runs[0]), runs[1].values]
+        tape = _traced_tape(circuit, x, params)
+        written, expanded = Run.of(tape.operations), Run.of(expand(tape))
+        found.extend([written, expanded, list(wire_order(circuit.device, tape))])
+        return [written.tracers, expanded.values]
 
     try:
         row = jax.ShapeDtypeStruct(rows.shape[1:], float_dtype(jnp.iscomplexobj(rows)))
-        traced = jax.make_jaxpr(call)(row)
+        return _Recording(jax.make_jaxpr(call)(row), *found)
     except NotUnitary:
         raise
     except Exception as error:
         # Tracers fail in many ways. A true mistake shows again when the circuit gets numbers.
         raise Untraceable(str(error).splitlines()[0] if str(error) else repr(error)) from error
-    written, expanded = runs
-    n, variables = len(tracers_of(written)), traced.jaxpr.outvars
+
+
+def _check_recording(
+    recording: _Recording,
+    circuit: qp.QNode,
+    rows: AnyArray,
+    params: Any,
+    expand: Expand,
+    same_state: SameState,
+) -> None:
+    traced, written, expanded, _ = recording
+    n, variables = len(written.tracers), traced.jaxpr.outvars
 
     def verdicts(expand: Expand, run: Run, outputs: Any, otherwise: SameState) -> list[Any]:
         found = comparisons(circuit, rows, params, expand, run, _returning(traced, outputs))
         return [
-            agree or (structure(ours.gates) != structure(plain.gates) and otherwise(ours, plain))
+            agree or (ours.structure != plain.structure and otherwise(ours, plain))
             for ours, plain, agree in found
         ]
 
@@ -121,11 +150,12 @@ def _trace(
     found = verdicts(AS_WRITTEN, written, variables[:n], lambda *_: None)
     if None in found and circuit.compile_pipeline:  # A transform may drop angles that it can see.
         bare = qp.QNode(circuit.func, circuit.device, shots=circuit.shots)
-        _trace(bare, rows, params, AS_WRITTEN, same_state)
+        arguments = bare, rows, params, AS_WRITTEN
+        _check_recording(_record(*arguments), *arguments, same_state)
     elif not all(found):
         raise _mismatch(circuit, rows, params, traced)
     # Decompositions are checked once for each structure.
-    seen = _checked_structure(structure(written.gates), structure(expanded.gates))
+    seen = _checked_structure(written.structure, expanded.structure)
     if not seen and expand is not AS_WRITTEN:
         pairs = zip(expanded.values, variables[n:], strict=True)
         outputs = [var for value, var in pairs if is_traced(value)]
@@ -133,22 +163,20 @@ def _trace(
             raise _mismatch(circuit, rows, params, traced)
         seen.append(True)
 
-    given = {id(leaf) for leaf in jax.tree.leaves(params)}
+
+def _evaluated(recording: _Recording, rows: AnyArray, params: Any) -> Trace:
+    traced, written, expanded, wires = recording
     names = [gate.name for gate in expanded.gates for _ in gate.data]
     outputs = [
         _before_cast(traced.jaxpr, var) if name == "bits" else var
-        for name, var in zip(names, variables[n:], strict=True)
+        for name, var in zip(names, traced.jaxpr.outvars[len(written.tracers) :], strict=True)
     ]
-    return Trace(
-        expanded.gates,
-        list(wire_order(circuit.device, tapes[0])),
-        evaluate(traced.jaxpr.replace(outvars=outputs), traced.consts, inexact(rows)),
-        is_traced([constant for constant in traced.consts if id(constant) not in given]),
-        float_dtype() == np.float64,
-    )
+    values = evaluate(traced.jaxpr.replace(outvars=outputs), traced.consts, inexact(rows))
+    closes, is_double = closes_over_tracers(traced, params), float_dtype() == np.float64
+    return Trace(expanded.gates, wires, values, closes, is_double)
 
 
-def _recorded(circuit: qp.QNode, x: jax.Array, params: Any) -> QuantumScript:
+def _traced_tape(circuit: qp.QNode, x: jax.Array, params: Any) -> QuantumScript:
     with suppress(TypeError):
         return record(circuit, x, params)
     # `qp.from_qiskit` hands Qiskit every array that is no tracer, but in a trace its entries are.
@@ -171,7 +199,7 @@ def _returning(traced: ClosedJaxpr, outputs: list[Any]) -> ClosedJaxpr:
 
 
 def _mismatch(circuit: qp.QNode, rows: AnyArray, params: Any, traced: ClosedJaxpr) -> Exception:
-    if not is_repeatable(circuit, rows, params):
+    if not is_repeatable(circuit, rows, params, traced):
         return ValueError(
             "The circuit gives other gates each time it is called, so a row has no single state. "
             "Draw its random numbers once, outside it, and change no array that outlives a call."

@@ -7,7 +7,7 @@ import pennylane as qp
 
 from ...circuits.jaxpr_eval import value_of
 from ...circuits.lowering import Lowered, lower
-from ...circuits.tapes import record, wire_order
+from ...circuits.tapes import record, wire_positions
 from ...circuits.trace_check import allows_double
 from ...circuits.tracing import assemble
 from ...runtime.arrays import AnyArray, is_traced, namespace
@@ -23,7 +23,7 @@ def record_fused(circuit: qp.QNode, rows: AnyArray, params: Any) -> FusedStates 
 
     def lowered(x: AnyArray) -> tuple[int, list[Lowered]]:
         tape = record(circuit, x, as_numpy_views(params))
-        index = {label: i for i, label in enumerate(wire_order(circuit.device, tape))}
+        index = wire_positions(circuit.device, tape)
         return len(index), lower(tape.operations, index)
 
     with jax.enable_x64(allows_double(circuit, rows, params)), jax.ensure_compile_time_eval():

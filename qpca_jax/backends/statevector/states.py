@@ -16,7 +16,7 @@ from ...circuits.gates import ROW_ANGLES, Circuit, GateParameters, take_rows
 from ...circuits.jaxpr_eval import value_of
 from ...circuits.lowering import Lowered, as_operation, lower, vectorized
 from ...circuits.simplify import factors
-from ...circuits.tapes import wire_order
+from ...circuits.tapes import wire_positions
 from ...circuits.trace_check import Run
 from ...circuits.tracing import Trace, assemble, trace
 from ...runtime.arrays import AnyArray, is_traced
@@ -93,7 +93,7 @@ def trace_fused(
     """Bind a circuit that JAX can trace. If `mixed`, its states are flat density matrices."""
 
     def lowered(tape: QuantumScript) -> list[Lowered]:
-        index = {label: i for i, label in enumerate(wire_order(circuit.device, tape))}
+        index = wire_positions(circuit.device, tape)
         gates = lower(tape.operations, index, mixed=mixed)
         return list(vectorized(gates, len(index))) if mixed else gates
 
@@ -108,7 +108,7 @@ def _same_state(*runs: Run) -> bool | None:
     if n_wires > _COMPARED_WIRES:
         return None
     states = []
-    for gates, values in runs:
+    for gates, _, values in runs:
         shared = list(map(partial(value_of, per_row=False), values))
         try:
             circuit, parameters = assemble(n_wires, gates, shared, 1)

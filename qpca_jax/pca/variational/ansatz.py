@@ -12,7 +12,9 @@ from pennylane.tape import make_qscript
 from pennylane.typing import TensorLike
 
 from ...backends.bind import bind
+from ...circuits.tracing import BuiltInQNode
 from ...runtime.arrays import AnyArray
+from .growth.gates import GrownCircuit
 
 Ansatz = Callable[..., Any]
 
@@ -78,6 +80,11 @@ def default_depth(n_qubits: int, n_vectors: int, real: bool, is_measured: bool =
     return min(depth, most_angles // (n_qubits * (1 if real else 2)))
 
 
+def _qnode(ansatz: Ansatz, function: Callable[..., None], device: Any) -> qp.QNode:
+    is_built_in = ansatz is brickwork or isinstance(ansatz, GrownCircuit)
+    return (BuiltInQNode if is_built_in else qp.QNode)(function, device)
+
+
 def ansatz_circuit(ansatz: Ansatz, n_qubits: int) -> qp.QNode:
     """Return V on wires 0 to n - 1, as a circuit that ignores its row. It is only recorded."""
     wires = list(range(n_qubits))
@@ -86,7 +93,7 @@ def ansatz_circuit(ansatz: Ansatz, n_qubits: int) -> qp.QNode:
         qp.Identity(wires)
         ansatz(params, wires=wires)
 
-    return qp.QNode(circuit, qp.device("null.qubit", wires=wires))
+    return _qnode(ansatz, circuit, qp.device("null.qubit", wires=wires))
 
 
 def count_angles(ansatz: Ansatz, params: Any, n_qubits: int) -> int:
@@ -109,7 +116,7 @@ def apply_ansatz(
         qp.StatePrep(state, wires)
         (qp.adjoint(ansatz, lazy=False) if adjoint else ansatz)(params, wires=wires)
 
-    prepared = bind(qp.QNode(circuit, device), states, params)
+    prepared = bind(_qnode(ansatz, circuit, device), states, params)
     if prepared.is_mixed:
         raise ValueError("Without shots, the device must simulate state vectors.")
     return prepared.amplitudes().reshape(len(states), states.shape[1], -1)[:, :, 0]
