@@ -276,7 +276,10 @@ class QuantumGPR(RegressorMixin, KernelEstimator):
         """Compare test rows directly where that is exact, so that the stream keeps none of them."""
         vars(self).pop("_training", None)
         if not self.stream_.shots and self.stream_.is_settled:
-            self._training = TrainingSet.of(self.stream_.kernel, self.stream_.rows, 1.0, None)
+            stream = self.stream_
+            self._training = TrainingSet(
+                stream.kernel, stream.rows, 1.0, fingerprint=stream._state.fingerprint
+            )
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Return the predicted mean of each row.

@@ -19,11 +19,10 @@ import numpy as np
 
 from ..kernels.base import Kernel, PrecomputedKernel
 from ..kernels.projected import ProjectedKernel
-from ..runtime.memory import total_memory
+from ..runtime.memory import cache_memory
 from .content import digest
 
 _Result = TypeVar("_Result")
-_SHARE_OF_MEMORY = 1 / 8
 _LIVE: WeakValueDictionary[str, "Workspace"] = WeakValueDictionary()
 
 
@@ -130,7 +129,7 @@ class Workspace:
     def _admit(self, table: _Table, size: int) -> bool:
         """Make room for a table with a matrix of this size, if that can be done."""
         n_workers = joblib.cpu_count() if multiprocessing.parent_process() else 1
-        room = _SHARE_OF_MEMORY * total_memory() / n_workers - 8 * size**2
+        room = cache_memory() / n_workers - 8 * size**2
         if room < 0:
             return False
         # A search comes back to its settings in turn, so the newest table is needed last.

@@ -17,6 +17,7 @@ from ..backends.execution.devices import is_remote, with_float_angles
 from ..backends.jobs.jobs import Jobs, as_jobs
 from ..backends.jobs.modes import is_dry_run
 from ..backends.sampled.jobs_device import JobsDevice
+from ..circuits.decomposition import relabeled
 from ..circuits.tapes import unrecorded
 from ..runtime.checks import as_generator, as_key
 from ..runtime.host import as_numpy_views, is_staging
@@ -147,7 +148,7 @@ def ensemble_average(
     @cache
     def prepare(copy: int, row: int) -> list[Any]:
         labels = dict(enumerate(registers[copy]))
-        operations = [with_float_angles(op.map_wires(labels)) for op in circuits.operations(row)]
+        operations = list(map(with_float_angles, relabeled(circuits.operations(row), labels)))
         # Every device can load a state as its first operation, but not all can later on.
         loads = int(copy == 0 and bool(operations) and isinstance(operations[0], qp.StatePrep))
         later = (
@@ -155,7 +156,9 @@ def ensemble_average(
             for op in operations[loads:]
         )
         # On a device without wires, the identities give every tape the same wire order.
-        return [*operations[:loads], *map(qp.Identity, registers[copy]), *chain(*later)]
+        is_ordered = loads and list(operations[0].wires) == registers[copy]
+        idle = () if is_ordered else map(qp.Identity, registers[copy])
+        return [*operations[:loads], *idle, *chain(*later)]
 
     with unrecorded():
         tapes = [

@@ -10,6 +10,7 @@ import psutil
 from jax.typing import DTypeLike
 
 _ALWAYS_FITS = 2**24
+_process = cache(psutil.Process)
 
 
 def cgroup_limits(root: Path) -> list[int]:
@@ -32,9 +33,15 @@ def _machine_memory() -> int:
 
 def total_memory() -> int:
     """Return the bytes of the machine, or what a container or an address-space limit leaves."""
-    if psutil.LINUX and (cap := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) >= 0:
-        return min(_machine_memory(), cap - psutil.Process().memory_info().vms)
+    process = _process(os.getpid())
+    if psutil.LINUX and (cap := process.rlimit(psutil.RLIMIT_AS)[0]) >= 0:
+        return min(_machine_memory(), cap - process.memory_info().vms)
     return _machine_memory()
+
+
+def cache_memory() -> float:
+    """Return the bytes that may be kept only to save work later."""
+    return total_memory() / 8
 
 
 def require_memory(what: str, shape: tuple[int, ...], dtype: DTypeLike, fix: str) -> None:

@@ -95,7 +95,7 @@ def test_a_search_simulates_each_row_once_and_then_frees_it(kernel):
 
 @pytest.mark.parametrize("memory", [2**30, 8 * 40_000, 1000])
 def test_a_search_is_right_on_rows_that_differ_by_fold_in_any_memory(memory, monkeypatch):
-    monkeypatch.setattr(sharing, "total_memory", lambda: memory)
+    monkeypatch.setattr(sharing, "cache_memory", lambda: memory / 8)
     circuits = [qnode(iqp), qnode(lambda x: iqp(x / 2))]
     model = make_pipeline(StandardScaler(), qj.QuantumKernelRidge())
     grid = {"quantumkernelridge__alpha": [0.1, 1], "quantumkernelridge__circuit": circuits}

@@ -20,7 +20,7 @@ from ...linalg.operators import Dense, Mixture, PsdOperator
 from ...linalg.products import mirror_lower
 from ...runtime.arrays import AnyArray, abs2, float_dtype, is_traced, matmul, spans
 from ...runtime.host import as_numpy_views, fill_on_host, on_one_cpu, to_jax, with_derivative_of
-from ...runtime.memory import require_memory, total_memory
+from ...runtime.memory import cache_memory, require_memory, total_memory
 from ...runtime.sharding import mesh_of, n_shards
 from .states import Preparations, PreparedStates
 
@@ -34,8 +34,6 @@ _XLA_PRODUCT_BYTES = 2**20
 _XLA_STATE_BYTES = 2**10
 # The states held at once where only a few numbers of each are kept.
 _BLOCK_BYTES = 2**28
-# States are kept for later if they take no more than this share of the machine's memory.
-KEPT_SHARE = 1 / 8
 _WIDE = 'A shallow circuit on many wires runs on qp.device("qpca.mps").'
 
 
@@ -138,7 +136,7 @@ class DenseStates(PreparedStates, Preparations):
     def materialize(self) -> Self:
         factors = self._overlap_factors()
         size = len(self) * sum(factor.state_bytes for factor in factors)
-        if is_traced(self) or size > KEPT_SHARE * total_memory():
+        if is_traced(self) or size > cache_memory():
             return self
         return replace(self, kept=[np.asarray(factor.array()) for factor in factors])
 

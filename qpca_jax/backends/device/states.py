@@ -12,6 +12,7 @@ from pennylane.devices import DefaultMixed, ExecutionConfig
 from pennylane.operation import Operator
 from pennylane.tape import QuantumScript
 
+from ...circuits.decomposition import relabeled
 from ...circuits.tapes import record, unrecorded, wire_order
 from ...circuits.trace_check import allows_double
 from ...circuits.tracing import Trace
@@ -116,14 +117,20 @@ class DeviceStates(DenseStates):
         return tape
 
     def operations(self, row: int) -> list[Operator]:
-        index: dict[Any, Any] = {label: i for i, label in enumerate(self.wires)}
-        return [op.map_wires(index) for op in self._tape(self.rows[row]).operations]
+        index = {label: i for i, label in enumerate(self.wires)}
+        return relabeled(self._tape(self.rows[row]).operations, index)
 
     def fill(self, out: np.ndarray) -> None:
+        is_plugin = not comes_from(self.circuit.device, "pennylane.", "pennylane_lightning.")
+
+        def in_double(op: Operator) -> Operator:
+            is_double = all(isinstance(value, float) for value in op.data)
+            return op if is_double and not is_plugin else with_float_angles(op)
+
         for span in spans(len(self), _TAPES_AT_ONCE):
             with jax.enable_x64(self.is_double), jax.ensure_compile_time_eval(), unrecorded():
                 tapes = [self._tape(x) for x in self.rows[span]]
-                tapes = [t.copy(operations=map(with_float_angles, t.operations)) for t in tapes]
+                tapes = [t.copy(operations=map(in_double, t.operations)) for t in tapes]
                 results = np.asarray(qp.execute(tapes, self.circuit.device, diff_method=None))
             if results.size != out[span].size:
                 raise ValueError(

@@ -11,6 +11,7 @@ from pennylane.tape import QuantumScript
 from pennylane.wires import Wires
 from pennylane_lightning.lightning_qubit import LightningQubit
 
+from ...circuits.decomposition import relabeled
 from ...runtime.arrays import is_traced, spans
 from ..statevector.plugin import JaxDevice
 from . import internals, pickling
@@ -84,10 +85,9 @@ class Sampler:
     def tape(self, operations: Sequence[Operator], n_wires: int, shots: int) -> QuantumScript:
         """Return the tape that samples the first n wires after the operations."""
         labels = self.labels(n_wires)
-        if labels != list(range(n_wires)):
-            operations = [op.map_wires(dict(enumerate(labels))) for op in operations]
+        operations = relabeled(operations, dict(enumerate(labels)))
         for register in spans(n_wires, len(self.first_labels)) if self.readout_noise else ():
             moved = dict(zip(self.first_labels, labels[register], strict=False))
             noise = (op for op in self.readout_noise if moved.keys() >= set(op.wires))
-            operations = [*operations, *(op.map_wires(moved) for op in noise)]
+            operations = [*operations, *relabeled(noise, moved)]
         return QuantumScript(operations, [SampleMP(wires=Wires(labels))], shots=shots)

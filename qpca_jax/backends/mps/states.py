@@ -16,8 +16,7 @@ from ...linalg.marginals import from_expectations
 from ...linalg.operators import PsdOperator
 from ...runtime.arrays import AnyArray, abs2, float_dtype, is_traced
 from ...runtime.host import with_derivative_of
-from ...runtime.memory import require_memory, total_memory
-from ..base.dense import KEPT_SHARE
+from ...runtime.memory import cache_memory, require_memory, total_memory
 from ..base.states import PreparedStates
 from ..statevector.states import FusedStates
 from .derivatives import Question, answer
@@ -220,7 +219,7 @@ class MatrixProductStates(PreparedStates):
         for _, block in simulation.blocks():
             blocks.append(block.tensors)
             largest = max(largest, block.entries[0].nbytes)
-            if len(self) * largest > KEPT_SHARE * total_memory():
+            if len(self) * largest > cache_memory():
                 return self
         return replace(self, kept=_Kept(Packed.of(*blocks), simulation.angles))
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,19 @@ from pennylane.devices import Device, preprocess
 from pennylane.tape import QuantumScript
 from pennylane.wires import Wires
 
-from ...circuits.decomposition import basic_gates
+from ...circuits.decomposition import basic_gates, relabeled
 from ...circuits.tapes import unrecorded
 from ..execution.requests import SampleRequest, exact_shots
 from ..execution.sampler import Sampler
 from ..jobs.jobs import Jobs, as_jobs
+
+
+@qp.transform
+def _split_by_basis(tape: QuantumScript) -> Any:
+    """Give each basis a tape. Without observables there is one, and grouping would take longest."""
+    if all(measurement.obs is None for measurement in tape.measurements):
+        return [tape], itemgetter(0)
+    return qp.transforms.split_non_commuting(tape, grouping_strategy="qwc")
 
 
 class JobsDevice(Device):
@@ -43,7 +52,7 @@ class JobsDevice(Device):
         pipeline.add_transform(preprocess.validate_device_wires, self.wires, name=self.name)
         pipeline.add_transform(qp.defer_measurements, allow_postselect=False)
         pipeline.add_transform(transforms.broadcast_expand)
-        pipeline.add_transform(transforms.split_non_commuting, grouping_strategy="qwc")
+        pipeline.add_transform(_split_by_basis)
         return pipeline
 
     def execute(self, circuits: Any, execution_config: Any = None) -> Any:  # pyright: ignore
@@ -78,6 +87,6 @@ class JobsDevice(Device):
 
 def _gates(tape: QuantumScript, sampler: Sampler) -> Sequence[Any]:
     """Return the gates up to the measurement's basis. A simulator loads states without gates."""
-    index: dict[Any, Any] = {label: i for i, label in enumerate(sampler.first_labels)}
-    gates = [op.map_wires(index) for op in [*tape.operations, *tape.diagonalizing_gates]]
+    index = {label: i for i, label in enumerate(sampler.first_labels)}
+    gates = relabeled([*tape.operations, *tape.diagonalizing_gates], index)
     return list(basic_gates(gates)) if sampler.is_billed else gates

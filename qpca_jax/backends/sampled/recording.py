@@ -13,7 +13,7 @@ from pennylane.ops.functions import bind_new_parameters
 from pennylane.tape import QuantumScript
 from pennylane.wires import Wires
 
-from ...circuits.decomposition import basic_gates
+from ...circuits.decomposition import basic_gates, relabeled
 from ...circuits.jaxpr_eval import gather
 from ...circuits.simplify import shared_tail
 from ...circuits.tapes import record, record_readout_noise, unrecorded, wire_order
@@ -78,10 +78,7 @@ class Recorded(Preparations):
         for place, numbers in template.slots.items():
             data = [inexact(self.values[n][row % len(self.values[n])]) for n in numbers]
             operations[place] = bind_new_parameters(operations[place], data)
-        if labels == tuple(range(len(labels))):
-            return operations
-        index: dict[Any, Any] = {label: i for i, label in enumerate(labels)}
-        return [op.map_wires(index) for op in operations]
+        return relabeled(operations, {label: i for i, label in enumerate(labels)})
 
     def slots(self, row: int) -> dict[int, list[int]]:
         return self.templates[row].slots

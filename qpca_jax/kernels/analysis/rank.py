@@ -65,5 +65,5 @@ def numerical_rank(K: Any, *, shots: int | None = None) -> Int[Array, ""]:
     given = as_array("K", K)
     matrix = as_symmetric(given)
     values = eigenvalues(matrix)
-    floor = Noise(None if shots is None else as_count("shots", shots)).spectral_floor(matrix)
+    floor = 0 if shots is None else Noise(as_count("shots", shots)).spectral_floor(matrix)
     return to_jax((values > rounding_floor(given, matrix, values) + floor).sum())
