@@ -26,12 +26,11 @@ from .accuracy import (
 )
 from .maxdet import LinearEstimate, linear_estimate
 from .patterns import Supernode, as_mask, find_supernodes, missing_chord
+from .state_fit.ambiguity import ambiguity
 from .state_fit.fit import Fit, Problem, grow, refit
-from .state_fit.model import StateModel, gaussian
+from .state_fit.model import StateModel
 
 _HELD_OUT = 0.05
-# How many cuts through the pattern are checked for ambiguity, and on how many rows of each part.
-_CUTS, _SAMPLED_ROWS = 512, 32
 # On smaller blocks BLAS's threads gain little, and on a busy machine they wait for each other.
 _THREADED_ROWS = 512
 
@@ -107,36 +106,6 @@ def _normalized(given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return measured, scales
 
 
-def _ambiguity(
-    model: StateModel, mask: np.ndarray, starts: np.ndarray, noise: float, rng: np.random.Generator
-) -> float:
-    """Return the mean square error that comes from rotations which no measured entry can see.
-
-    Cut the rows at one of the `starts`. The later states can all be rotated, or mirrored, in any
-    way that leaves the shared states as they are to within the `noise` of an entry. That moves
-    the part of each state that the shared states leave unexplained. The worst cut counts.
-    """
-    worst = 0.0
-    for start in starts[:: len(starts) // _CUTS + 1]:
-        is_shared = mask[start:, :start].any(0)
-        earlier, new = np.split(model.states, [start])
-        shared, old = earlier[is_shared], earlier[~is_shared]
-        if not (n_pairs := len(old) * len(new)):
-            continue
-        old, new = (states[:: len(states) // _SAMPLED_ROWS + 1] for states in (old, new))
-        # With these phases, states that a mirror leaves alone are left with their phase too.
-        shared = shared * np.exp(-1j * np.angle(shared @ shared[0].conj()))[:, None]
-        for mirror in (np.asarray, np.conj):
-            target = shared + (noise / (2 * len(new))) ** 0.5 * gaussian(rng, *shared.shape)
-            left, _, right = np.linalg.svd(mirror(shared).conj().T @ target)
-            both = np.vstack([shared, old])
-            moved = model.block(mirror(new) @ left @ right, both) - model.block(new, both)
-            seen, unseen = map(np.mean, np.hsplit(moved**2, [len(shared)]))
-            if seen <= noise:
-                worst = max(worst, unseen * 2 * n_pairs / np.count_nonzero(~mask))
-    return float(worst)
-
-
 def _fit_states(
     measured: np.ndarray,
     mask: np.ndarray,
@@ -178,7 +147,7 @@ def _fit_states(
     if share < 1:
         starts = np.cumsum([len(rows) for rows, _ in supernodes])[:-1]
         noise = excess_error(fitted, values, None) + NEGLIGIBLE**2
-        mse = max(mse, _ambiguity(model, mask[ordered], starts, noise, rng))
+        mse = max(mse, ambiguity(model, mask[ordered], starts, noise, rng))
     return model._replace(states=model.states[back]), share, mse
 
 

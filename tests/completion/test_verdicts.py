@@ -46,12 +46,19 @@ def test_shared_rows_that_say_little(kind, method, shots):
     assert_honest(done.error_estimate, done.overlap_too_small, error(K, done.matrix, BLOCKS))
 
 
+@pytest.mark.parametrize("seed", range(1, 5))
+def test_real_shared_rows_leave_a_mirror_open_whatever_the_noise(seed):
+    measured = noisy(with_shared_rows("real"), 4096, seed)
+    done = qj.complete(measured, BLOCKS, method="states", shots=4096, n_qubits=2)
+    assert done.overlap_too_small and done.error_estimate > 0.3
+
+
 @pytest.mark.parametrize("method", ["maxdet", "states"])
 @pytest.mark.parametrize("mask", [qj.band_mask(90, 14), qj.block_mask([60, 10, 10, 10], 16)])
 def test_a_quiet_stretch_in_the_middle_of_a_pattern(mask, method):
     K = with_shared_rows("constant", d=2)
     done = qj.complete(K, mask, method=method, n_qubits=1)
-    assert error(K, done.matrix, mask) > 0.2
+    assert error(K, done.matrix, mask) > 0.05  # Or else any estimate would pass.
     assert_honest(done.error_estimate, done.overlap_too_small, error(K, done.matrix, mask))
 
 

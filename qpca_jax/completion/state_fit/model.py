@@ -68,6 +68,12 @@ def gaussian(rng: np.random.Generator, *shape: int) -> np.ndarray:
     return rng.normal(size=(*shape, 2)).view(complex)[..., 0]
 
 
+def nearest_rotation(states: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Return the unitary U that takes `states @ U` nearest to the targets, or a stack of them."""
+    left, _, right = np.linalg.svd(states.conj().T @ targets)
+    return left @ right
+
+
 def variance(entries: np.ndarray, shots: int | None) -> np.ndarray:
     """Return the variance of one shot of each entry. Exact entries get a flatter version."""
     least = 2 / shots if shots else TUNING.variance_slope * entries.mean() + TUNING.least_variance
@@ -85,9 +91,12 @@ def chi_square(model: StateModel, window: Window) -> float:
     return float(row_chi_squares(model, window)[window.n_fixed :].mean())
 
 
-def is_poor_fit(model: StateModel, window: Window) -> bool:
-    """Tell whether the residuals are those of a local minimum, or of far too few dimensions."""
-    return chi_square(model, window) > TUNING.poor_noise * window.noise + TUNING.poor
+def is_poor_fit(model: StateModel, window: Window, spare: float = 1.0) -> bool:
+    """Tell whether the residuals are those of a local minimum, or of far too few dimensions.
+
+    Only the `spare` share of the entries, which the unknowns cannot absorb, leaves any residual.
+    """
+    return chi_square(model, window) > spare * (TUNING.poor_noise * window.noise + TUNING.poor)
 
 
 class Loss:
