@@ -38,15 +38,15 @@ CASES = {
     "band": lambda seed: whole(haar(160, 8, seed), qj.band_mask(160, 34), 3),
     "noisy band": lambda seed: whole(haar(200, 4, seed), qj.band_mask(200, 13), 2, 1024),
     "small batches": small_batches,
-    "tight": lambda seed: whole(haar(300, 16, seed), qj.block_mask([256, 44], 42), 4, 1024),
+    "tight": lambda seed: whole(haar(300, 16, seed), qj.block_mask([250, 50], 28), 4, 1024),
     "turbine": lambda seed: whole(turbine(seed), qj.block_mask([170, 30], 32), 8, 1024),
 }
 STAGES = {
     "none": {},
     "prior": {"prior": 0.0},
-    "linear starts": {"start_ridge": 1e9},
     "restarting outliers": {"n_restarted": 0},
-    "refining recent rows": {"n_failures": 0},
+    "fitting each block": {"n_failures": 0},
+    "searching new rows": {"least_spare": 1.0},
     "reflections": {"n_searches": 0},
     "steepest new axes": {"doubling_jitter": 1e9},
     "doubling a poor fit": {"always_tried": 0},

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.completion_cases import PAPER, replayed, uniform_kernel, update
 
-OVERLAPS = {"states": range(24, 80, 8), "maxdet": range(200, 448, 8)}
+OVERLAPS = {"states": range(16, 80, 4), "maxdet": range(200, 448, 8)}
 
 
 def circuits_needed(K, shots, seed, method):

@@ -47,6 +47,18 @@ def test_cross_uses_the_states_after_one_batch():
     assert_allclose(stream.cross(np.arange(100, 110)), K[100:, :100], atol=1e-6)
 
 
+@pytest.mark.parametrize(("shots", "limit"), [(None, 1e-8), (1024, 0.08)])
+def test_a_batch_decides_what_each_row_leaves_open_but_test_rows_cannot(shots, limit):
+    """A state on three qubits has 14 unknowns, and each row meets only 12 old ones."""
+    K = haar(200, 8)
+    stream = qj.KernelStream.replay(noisy(K, shots), shots=shots, n_qubits=3, overlap=12)
+    assert feed(stream, [100, 40, 40])[-1].method == "states"
+    assert error(K[:180, :180], stream.matrix(), stream.mask()) < limit
+    with pytest.warns(qj.CompletionWarning, match="error of about 0.[4-9]"):
+        crossed = stream.cross(np.arange(180, 200))
+    assert np.linalg.norm(crossed - K[180:, :180]) > 0.4 * np.linalg.norm(K[180:, :180])
+
+
 def test_errors_do_not_pile_up():
     K = haar(660, 4)
     stream, reports = streamed(K, [60] + [10, 14] * 25, 1024, overlap=12, n_qubits=2)

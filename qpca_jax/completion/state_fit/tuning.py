@@ -36,8 +36,7 @@ class Tuning:
     most_anchors: tuple[int, int] = (6, 32)
     # A row is also ready once it has this share of the next row's anchors.
     ready_share: float = 0.9
-    n_starts: int = 6
-    start_ridge: float = 1e-3
+    n_starts: int = 10
     n_projections: int = 60
     momentum: float = 0.8
     projection_ridge: float = 1e-2
@@ -50,24 +49,27 @@ class Tuning:
     outlier: float = 3.0
     usual_quantile: float = 0.4
     least_outlier: float = 1e-9
-    # New rows are refined after every d / 2, or this many, until that has often failed in a row.
-    n_recent: int = 3
+    # New rows are fitted block by block, until that has failed this often in a row.
+    least_block: int = 3
     n_failures: int = 3
 
-    # Reflections search a block whose mean degree is between these multiples of d.
-    search_degrees: tuple[float, float] = (3.5, 20.0)
+    # Reflections search new rows if their unknowns leave this share of their entries to spare.
+    least_spare: float = 0.25
+    # They search the first 16 d rows, and the dense ones among them, if their degree is above
+    # d (2 + d / 4). From a degree of 20 d on, descent needs no help.
+    searched_rows: int = 16
     dense_share: float = 0.7
-    n_reflections: int = 300
+    search_degree_slope: float = 0.25
+    descent_degree: int = 20
+    # A search has a round of reflections for every few rows that move, up to `n_searches`.
+    rows_per_search: int = 4
     n_searches: int = 10
+    n_reflections: int = 300
     power_shift: float = 0.3
-    # The step and relaxation for a small block: 8 d rows, within these bounds.
-    small_search: tuple[float, float] = (0.7, 0.995)
-    small_rows_per_dimension: int = 8
-    small_rows: tuple[int, int] = (128, 256)
-    # From this dimension on, a whole window with a degree of 12 d is searched first.
-    large_search: tuple[float, float] = (1.0, 0.925)
-    large_dimension: int = 32
-    large_degree: int = 12
+    # The relaxation is 1 - d / 400. The step is 1 from a degree of 10 d on.
+    relaxation_slope: float = 0.0025
+    step: float = 0.7
+    full_step_degree: int = 10
 
     # The dimension doubles while the held-out chi-square falls by this factor, or by `fine_gain`
     # below `fine`. Under shots a tie goes to the wider fit, whose weak axes predictions need.
@@ -84,6 +86,7 @@ class Tuning:
     # States that fill their space gain little until the last doubling, so a poor fit goes on.
     always_tried: int = 16
     # A row needs this degree for each dimension: up to `large_dimension`, and beyond it.
+    large_dimension: int = 32
     least_degrees: tuple[int, int] = (2, 6)
     # The dimension is selected again once the rows or the chi-square have grown by these factors.
     reselect: tuple[float, float] = (1.3, 2.0)

@@ -22,7 +22,9 @@ from .entries import EntryCache
 from .state import StreamState, Validation
 
 _KEPT_PROBES = 256
-_SAMPLED_ROWS, _DRY_RUN_ROWS = 128, 32
+_SAMPLED_ROWS, _LATEST_ROWS = 128, 32
+# Validation entries, and what the state fit and the linear estimate make of them.
+Validated = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -114,23 +116,24 @@ def _by_regression(state: StreamState, shared: np.ndarray, K_new_shared: np.ndar
     return completed
 
 
-def _validate(state: StreamState, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return validation entries, and what the state fit and the linear estimate make of them.
-
-    They are the recent probes. Without any, a dry run completes the latest rows again from the
-    shared rows alone, and their other measured entries serve.
-    """
+def _on_probes(state: StreamState) -> Validated | None:
+    """Validate on the recent probes, if there are any."""
     rows, columns, values, linear = state.validation
-    if values.size:
-        return values, state.fit.model.pairs(state.indices(rows), state.indices(columns)), linear
+    if not values.size:
+        return None
+    return values, state.fit.model.pairs(state.indices(rows), state.indices(columns)), linear
+
+
+def _on_latest_rows(state: StreamState, shared: np.ndarray) -> Validated:
+    """Complete the latest rows again from the shared rows alone, and validate on their entries."""
     everything = np.arange(len(state))
-    rows = np.setdiff1d(everything, shared)[-_DRY_RUN_ROWS:]
+    rows = np.setdiff1d(everything, shared)[-_LATEST_ROWS:]
     known = state.measured(rows, everything)
     is_anchored = ~np.isnan(known[:, shared]).any(1)
     rows, known = rows[is_anchored], known[is_anchored]
     is_used = ~np.isnan(known) & ~np.isin(everything, shared) & (everything != rows[:, None])
     if not (shared.size and is_used.any()):
-        return values, values, values
+        return np.zeros(0), np.zeros(0), np.zeros(0)
     fitted, linear = (by(state, shared, known[:, shared]) for by in (_by_states, _by_regression))
     return known[is_used], fitted[is_used], linear[is_used]
 
@@ -151,7 +154,8 @@ def _refitted(
     is_known = ~np.isnan(recent) & (columns < np.arange(start, n)[:, None])
     fitted = model.block(model.states[start:], model.states[columns])
     excess = excess_error(fitted[is_known], recent[is_known], shots)
-    share, mse = choose_estimate(*_validate(state, shared), excess, linear_mse, shots)
+    validated = _on_probes(state) or _on_latest_rows(state, shared)
+    share, mse = choose_estimate(*validated, excess, linear_mse, shots)
     return replace(state, linear_share=share), mse
 
 
@@ -268,7 +272,13 @@ def _tested(
     if state.uses_states or (is_undecided and settings.method == "states"):
         fitted = _by_states(state, shared, K_new_shared)
         excess = excess_error(fitted[:, shared], K_new_shared, shots)
-        share, mse = choose_estimate(*_validate(state, shared), excess, mse, shots)
+        tests = [found] if (found := _on_probes(state)) else []
+        # The rows behind the probes had each other to go by. A test row has only the shared rows.
+        if not tests or len(shared) < TUNING.enough_anchors * state.fit.model.dimension:
+            tests.append(_on_latest_rows(state, shared))
+        tests = [test for test in tests if test[0].size] or tests
+        choices = [choose_estimate(*test, excess, mse, shots) for test in tests]
+        share, mse = max(choices, key=lambda choice: choice[1])
         entries = fitted + share * (entries - fitted)
     if values.size:
         mse = mean_square_error(entries[probes] - values, values, shots)
