@@ -6,7 +6,7 @@ import pytest
 import qpca_jax as qj
 from benchmarks.data import data_file
 
-SHOTS, N_QUBITS, SIZES, N_ORDERS = 175, 3, [45, 15], 10
+SHOTS, N_QUBITS, SIZES, N_ORDERS = 175, 3, [45, 15], 50
 
 
 @pytest.mark.filterwarnings("ignore::qpca_jax.CompletionWarning")
