@@ -21,7 +21,7 @@ from ..pca.encoding import probabilities
 from ..pca.ensemble import Ensemble
 from ..runtime.arrays import abs2, inexact
 from ..runtime.checks import as_rows, require_choice, require_present
-from .content import digest
+from .digests import digest
 from .kernel import QuantumKernel, as_bandwidth, marked_as_states
 from .persistence import PersistentMixin
 from .sharing import Workspace, adopt

@@ -210,7 +210,7 @@ class QuantumGPR(RegressorMixin, KernelEstimator):
     def _require_room(self, n_rows: int, n_among_them: int) -> None:
         """Refuse new rows whose measured entries are out of reach, before any is recorded."""
         if self.stream_.shots:
-            n_old = len(self.stream_) if self.stream_.is_settled else 1
+            n_old = len(self.stream_) if self.stream_.is_fully_measured else 1
             self.stream_.kernel.require_room(n_rows, n_old + n_among_them)
 
     def _standardized(self, X: np.ndarray) -> np.ndarray:
@@ -251,8 +251,8 @@ class QuantumGPR(RegressorMixin, KernelEstimator):
         """Tell whether the kernel is exact, and alpha keeps it well away from singular."""
         is_regular = alpha is None or alpha > 10 * len(self.stream_) * np.finfo(float).eps
         # A linear completion adds entries and leaves the old ones, which a state fit does not.
-        is_settled = self.stream_.is_settled or self.method in ("landmarks", "maxdet")
-        return is_settled and is_regular and not self.stream_.shots
+        keeps_entries = self.stream_.is_fully_measured or self.method in ("landmarks", "maxdet")
+        return keeps_entries and is_regular and not self.stream_.shots
 
     def _updated(self, old: Factorization | None, targets: np.ndarray) -> Factorization:
         n, alpha = len(self.stream_), self.alpha
@@ -275,7 +275,7 @@ class QuantumGPR(RegressorMixin, KernelEstimator):
     def _keep_stream_rows(self) -> None:
         """Compare test rows directly where that is exact, so that the stream keeps none of them."""
         vars(self).pop("_training", None)
-        if not self.stream_.shots and self.stream_.is_settled:
+        if not self.stream_.shots and self.stream_.is_fully_measured:
             stream = self.stream_
             self._training = TrainingSet(
                 stream.kernel, stream.rows, 1.0, fingerprint=stream._state.fingerprint

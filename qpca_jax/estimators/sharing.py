@@ -20,7 +20,7 @@ import numpy as np
 from ..kernels.base import Kernel, PrecomputedKernel
 from ..kernels.projected import ProjectedKernel
 from ..runtime.memory import cache_memory
-from .content import digest
+from .digests import digest
 
 _Result = TypeVar("_Result")
 _LIVE: WeakValueDictionary[str, "Workspace"] = WeakValueDictionary()

@@ -134,7 +134,7 @@ class TrainingSet:
             raise ValueError(
                 f"A row of X has shape {X.shape[1:]}, but a training row has {self.rows.shape[1:]}."
             )
-        kernel, old, new = self._sides(scaled(X, self.bandwidth))
+        kernel, old, new = self._embeddings(scaled(X, self.bandwidth))
 
         def block(span: slice) -> np.ndarray:
             entries = np.asarray(kernel.cross(new[span], old), float)
@@ -147,7 +147,7 @@ class TrainingSet:
         shots = kernel.shots if self.is_measured else None
         return np.concatenate([function(block(span)) for span in blocks(len(X), len(old), shots)])
 
-    def _sides(self, rows: np.ndarray) -> tuple[Kernel[Any], Any, Any]:
+    def _embeddings(self, rows: np.ndarray) -> tuple[Kernel[Any], Any, Any]:
         """Return a kernel, and its embeddings of the training rows and of these."""
         # Removing the noise from a test row takes its entries against every training row.
         old = self.column_rows if self.floor is None else self.rows

@@ -83,11 +83,11 @@ class Kernel(ABC, Generic[Embedding]):
         if Y is None:
             return self.matrix(X, key=key)
         require_same_columns(X, Y)
-        sides = [as_dense(name, side) for name, side in (("X", X), ("Y", Y))]
-        if all(scipy.sparse.issparse(side) and side.shape[:-1] == (1,) for side in (X, Y)):
-            sides = [side[0] for side in sides]  # A sparse matrix has no other form of a vector.
-        block = self.matrix(*(side[None] if side.ndim < 2 else side for side in sides), key=key)
-        return block[tuple(0 if side.ndim < 2 else slice(None) for side in sides)]
+        both = [as_dense(name, rows) for name, rows in (("X", X), ("Y", Y))]
+        if all(scipy.sparse.issparse(rows) and rows.shape[:-1] == (1,) for rows in (X, Y)):
+            both = [rows[0] for rows in both]  # A sparse matrix has no other form of a vector.
+        block = self.matrix(*(rows[None] if rows.ndim < 2 else rows for rows in both), key=key)
+        return block[tuple(0 if rows.ndim < 2 else slice(None) for rows in both)]
 
     def matrix(self, X: Any, Y: Any = None, *, key: Any = None) -> Float[AnyArray, "n m"]:
         """Check data as users hold it, and return its Gram matrix, or its kernel against `Y`.

@@ -45,7 +45,7 @@ def test_a_projected_stream_keeps_its_first_gamma(options, tmp_path):
     loaded = [qj.KernelStream.load(path, circuit, kernel=k) for k in (None, kernel, "projected")]
     for twin in (*loaded, pickle.loads(pickle.dumps(stream))):
         assert_allclose(twin.cross(X[6:]), K[6:, :6])
-        assert twin.extend(X[6:]).method == "embedded" and twin.is_settled
+        assert twin.extend(X[6:]).method == "embedded" and twin.is_fully_measured
         twin.drop([0])
         assert_allclose(twin.matrix(), K[1:, 1:])
     for other in ("fidelity", qj.ProjectedKernel(gamma=7.0)):

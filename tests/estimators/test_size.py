@@ -21,7 +21,7 @@ from sklearn.svm import SVC, SVR
 
 import qpca_jax as qj
 from qpca_jax.estimators import sharing
-from qpca_jax.estimators.content import digest
+from qpca_jax.estimators.digests import digest
 from tests.helpers import gram, plain_states, qnode, sampled
 
 RNG = np.random.default_rng(2)

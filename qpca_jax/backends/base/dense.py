@@ -230,8 +230,8 @@ def _marginals(states: DenseStates, groups: list[Group]) -> Inexact[AnyArray, "n
 
 def _fidelities(left: DenseStates, right: DenseStates | None, budget: float) -> AnyArray:
     """Return the fidelities of one factor, holding at most `budget` bytes of states."""
-    sides = [left] if right is None else [left, right]
-    n_states, size = sum(map(len, sides)), max(side.state_bytes for side in sides)
+    operands = [left] if right is None else [left, right]
+    n_states, size = sum(map(len, operands)), max(operand.state_bytes for operand in operands)
     dtype = np.promote_types(left.like.dtype, float)
     require_memory("Two states", (2, *left.like.shape[1:]), dtype, f"Use fewer wires. {_WIDE}")
     room = int(min(budget, total_memory()) // size)
@@ -240,21 +240,21 @@ def _fidelities(left: DenseStates, right: DenseStates | None, budget: float) -> 
     if room < n_states:
         # Leave a share for the simulator's own vectors and for the rest of the process.
         room -= room // 4
-    in_jax = partial(_in_jax, room=room * n_shards(sides))
-    if not all(side.runs_on_host for side in sides):
-        return in_jax(*sides)
-    shape = jax.ShapeDtypeStruct((len(left), len(sides[-1])), float_dtype())
+    in_jax = partial(_in_jax, room=room * n_shards(operands))
+    if not all(operand.runs_on_host for operand in operands):
+        return in_jax(*operands)
+    shape = jax.ShapeDtypeStruct((len(left), len(operands[-1])), float_dtype())
     on_host = partial(fill_on_host, partial(_on_host, room=room), shape)
-    return with_derivative_of(in_jax, on_host, *sides)
+    return with_derivative_of(in_jax, on_host, *operands)
 
 
-def _on_host(out: np.ndarray, *sides: DenseStates, room: int) -> None:
+def _on_host(out: np.ndarray, *operands: DenseStates, room: int) -> None:
     """Go from angles to fidelities on the host, holding at most `room` states."""
-    if sum(map(len, sides)) <= room:
-        fill_fidelities(out, *(side.on_host() for side in sides))
+    if sum(map(len, operands)) <= room:
+        fill_fidelities(out, *(operand.on_host() for operand in operands))
         return
-    # Hold as many rows as possible of the shorter side, and stream the others past them.
-    is_square, short, long = len(sides) == 1, sides[0], sides[-1]
+    # Hold as many rows as possible of the shorter set, and stream the others past them.
+    is_square, short, long = len(operands) == 1, operands[0], operands[-1]
     if len(long) < len(short):
         out, short, long = out.T, long, short
     n_streamed = min(_STREAMED_ROWS, max(1, room // 8))
@@ -271,14 +271,14 @@ def _on_host(out: np.ndarray, *sides: DenseStates, room: int) -> None:
         del states
 
 
-def _in_jax(*sides: DenseStates, room: int) -> Float[jax.Array, "n m"]:
+def _in_jax(*operands: DenseStates, room: int) -> Float[jax.Array, "n m"]:
     """Compute fidelities differentiably. Blocks are simulated again in reverse mode, not stored."""
-    left, right = sides[0], sides[-1]
+    left, right = operands[0], operands[-1]
     size = right.state_bytes
     is_large = size > _XLA_STATE_BYTES and len(left) * len(right) * size > _XLA_PRODUCT_BYTES
-    product = fidelities_in_blas if is_large and on_one_cpu(sides) else fidelities
-    if sum(map(len, sides)) <= max(2, room // _JAX_COPIES):
-        return product(*(side.evolve() for side in sides))
+    product = fidelities_in_blas if is_large and on_one_cpu(operands) else fidelities
+    if sum(map(len, operands)) <= max(2, room // _JAX_COPIES):
+        return product(*(operand.evolve() for operand in operands))
     down, across = (_blocks(len(s), max(1, room // (2 * _JAX_COPIES))) for s in (left, right))
 
     @jax.checkpoint
@@ -288,4 +288,4 @@ def _in_jax(*sides: DenseStates, room: int) -> Float[jax.Array, "n m"]:
         return jnp.hstack(jax.lax.map(block, across))
 
     matrix = jax.lax.map(strip, down).reshape(down.size, across.size)[: len(left), : len(right)]
-    return jnp.asarray(mirror_lower(matrix)) if len(sides) == 1 else matrix
+    return jnp.asarray(mirror_lower(matrix)) if len(operands) == 1 else matrix

@@ -17,7 +17,7 @@ from .noise import Noise
 class Preparations(eqx.Module):
     """A circuit for each of some states, on wires 0 to n - 1, that a device can run."""
 
-    # Whether the leaves are all angles, which `slots` locates.
+    # Whether the leaves are all angles, which `leaves` locates.
     is_shiftable: ClassVar[bool] = False
     # The device and the shots of circuits that can only be measured.
     sampler: ClassVar[Any] = None
@@ -34,7 +34,7 @@ class Preparations(eqx.Module):
     def operations(self, row: int) -> list[Operator]:
         """Return the circuit of a row."""
 
-    def slots(self, row: int) -> dict[int, list[int]]:
+    def leaves(self, row: int) -> dict[int, list[int]]:
         """Return which leaves of this pytree each gate of a row takes its parameters from."""
         return {}
 

@@ -27,7 +27,7 @@ class SampleRequest(NamedTuple):
     """One circuit to run. Its gates are built only when needed, and `use` takes its samples.
 
     With `fold=3` each gate G runs as G G^dagger G, which triples its noise. If only the chance of
-    all zeros is wanted, the circuit `is_overlap`, and its inverse serves as well. One that
+    all zeros is wanted, the circuit `may_invert`: its inverse serves as well. One that
     `is_readout` runs on the qubits where routing leaves the wires of the other circuits.
     """
 
@@ -36,7 +36,7 @@ class SampleRequest(NamedTuple):
     shots: int
     use: Callable[[np.ndarray], None]
     fold: int = 1
-    is_overlap: bool = False
+    may_invert: bool = False
     is_readout: bool = False
 
     def build(self, shots: int) -> "DeviceCircuit":
@@ -101,9 +101,9 @@ def circuit_digest(structure: Structure, angles: list[Any], request: SampleReque
     """Return a digest of a request's flattened circuit that is the same in every process."""
     values, (forward, backward) = np.array(angles, float), _both_ways(structure)
     text = forward + (values + 0).tobytes()
-    if request.is_overlap:
+    if request.may_invert:
         text = min(text, backward + (0 - values[::-1]).tobytes())
-    options = f"{request.n_wires} {request.fold} {request.is_overlap} {request.is_readout}"
+    options = f"{request.n_wires} {request.fold} {request.may_invert} {request.is_readout}"
     return hashlib.sha256(text + options.encode()).digest()
 
 

@@ -153,10 +153,10 @@ class Chain:
                 core.holding(np.eye(values[0].size)).swapaxes(0, 1)[None] if is_varied else None
             )
             return core.holding(values)[:, :, None], slopes
-        turns, shape = kind.frequency * values[:, None], (-1, left, 1, 2, 2, right)
+        phases, shape = kind.frequency * values[:, None], (-1, left, 1, 2, 2, right)
         cosine, sine, (constant, even, odd) = (
-            np.cos(turns),
-            np.sin(turns),
+            np.cos(phases),
+            np.sin(phases),
             core.terms.reshape(3, -1),
         )
         slopes = kind.frequency * (cosine * odd - sine * even).reshape(shape) if is_varied else None

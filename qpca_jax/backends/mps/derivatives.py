@@ -22,8 +22,8 @@ from .truncation import Truncation
 class Question(NamedTuple):
     """An array that is quadratic in the states of one or two simulations.
 
-    `fill(out, *simulations)` writes it. `pull_back(cotangent, side, varied, *simulations)` returns
-    the cotangents of the values of one side, given that side with its derivatives.
+    `fill(out, *simulations)` writes it. `pull_back(cotangent, i, varied, *simulations)` returns
+    the cotangents of the values of the i-th simulation, given that one with its derivatives.
     """
 
     like: jax.ShapeDtypeStruct
@@ -38,23 +38,25 @@ def _no_second_derivative(*_: Any) -> NoReturn:
     )
 
 
-def answer(question: Question, truncation: Truncation, *sides: Simulation) -> AnyArray:
+def answer(question: Question, truncation: Truncation, *operands: Simulation) -> AnyArray:
     """Return the answer for simulations whose values may be traced, and warn of a large error."""
     # Concrete values stay out of the callbacks' arguments, and so keep their double precision.
-    names = [(i, g) for i, s in enumerate(sides) for g, v in s.parameters.items() if is_traced(v)]
+    names = [
+        (i, g) for i, s in enumerate(operands) for g, v in s.parameters.items() if is_traced(v)
+    ]
 
-    def of_side(
-        side: int, places: Sequence[int], values: Sequence[Any]
+    def values_of(
+        i: int, places: Sequence[int], values: Sequence[Any]
     ) -> dict[ParameterGroup, Any]:
-        return {names[p][1]: v for p, v in zip(places, values, strict=True) if names[p][0] == side}
+        return {names[p][1]: v for p, v in zip(places, values, strict=True) if names[p][0] == i}
 
-    traced: list[Any] = [sides[i].parameters[group] for i, group in names]
+    traced: list[Any] = [operands[i].parameters[group] for i, group in names]
 
     def given(arrays: Sequence[Any]) -> list[Simulation]:
-        return [s.on_host(of_side(i, range(len(names)), arrays)) for i, s in enumerate(sides)]
+        return [s.on_host(values_of(i, range(len(names)), arrays)) for i, s in enumerate(operands)]
 
     # Compiled code keeps the callbacks, which must not keep the tracers.
-    sides = tuple(given([np.broadcast_to(0.0, array.shape) for array in traced]))
+    operands = tuple(given([np.broadcast_to(0.0, array.shape) for array in traced]))
 
     def fill(out: np.ndarray, arrays: Arrays) -> None:
         question.fill(out, *(simulations := given(arrays)))
@@ -65,7 +67,7 @@ def answer(question: Question, truncation: Truncation, *sides: Simulation) -> An
         size, ends = max(abs(t).max() for t in tangents) or 1.0, []
         for sign in (1, -1):
             changes = [sign * inexact(tangent) / size for tangent in tangents]
-            own = [of_side(i, range(len(names)), changes) for i in range(len(sides))]
+            own = [values_of(i, range(len(names)), changes) for i in range(len(operands))]
             moved = [
                 s.varied(list(t), t) if t else s for s, t in zip(given(arrays), own, strict=True)
             ]
@@ -76,7 +78,7 @@ def answer(question: Question, truncation: Truncation, *sides: Simulation) -> An
     def fill_cotangents(places: Sequence[int], out: Any, arrays: Arrays, cotangent: Any) -> None:
         simulations = given(arrays)
         for i, simulation in enumerate(simulations):
-            if targets := of_side(i, places, out):
+            if targets := values_of(i, places, out):
                 varied = simulation.varied(list(targets))
                 found = question.pull_back(inexact(cotangent), i, varied, *simulations)
                 for group, target in targets.items():

@@ -96,30 +96,30 @@ class MatrixProductStates(PreparedStates):
         return np.promote_types(*(s.dense.like.dtype for s in (self, other or self)))
 
     def _compared(self, other: Any, max_memory: float | None, *, squared: bool) -> AnyArray:
-        sides = [self] if other is None else [self, other]
+        operands = [self] if other is None else [self, other]
         counts = [len(self) / 2] if other is None else [len(other) / 2, len(self) / 2]
         options = [{"max_memory": max_memory, "n_partners": count} for count in counts]
-        pairs = list(zip(sides, options, strict=True))
+        pairs = list(zip(operands, options, strict=True))
         if other is None or self._shares_tail(other):
-            simulations = [side._for_overlaps(**own) for side, own in pairs]
+            simulations = [operand._for_overlaps(**own) for operand, own in pairs]
         else:
             sites = site_order(self.dense.circuit)
             simulations = [
-                side._simulation(side.dense.circuit, sites, **own) for side, own in pairs
+                operand._simulation(operand.dense.circuit, sites, **own) for operand, own in pairs
             ]
 
         def fill(out: np.ndarray, *both: Simulation) -> None:
             fill_overlaps(out, both[0], both[-1], squared=squared)
 
         def pull_back(
-            cotangent: np.ndarray, side: int, varied: Simulation, *both: Simulation
+            cotangent: np.ndarray, operand: int, varied: Simulation, *both: Simulation
         ) -> Any:
             weights = [cotangent.conj(), cotangent.T]
-            own = np.add(*weights) if len(both) == 1 else weights[side]
-            return ket_cotangents(both[-1 - side], varied, own)
+            own = np.add(*weights) if len(both) == 1 else weights[operand]
+            return ket_cotangents(both[-1 - operand], varied, own)
 
         dtype = float_dtype() if squared else self._overlap_dtype(other)
-        like = jax.ShapeDtypeStruct((len(self), len(sides[-1])), dtype)
+        like = jax.ShapeDtypeStruct((len(self), len(operands[-1])), dtype)
         require_memory("The overlaps", like.shape, like.dtype, "Use fewer rows.")
         return answer(Question(like, fill, pull_back), self.truncation, *simulations)
 
@@ -128,8 +128,8 @@ class MatrixProductStates(PreparedStates):
         if not self.has_amplitudes:
             return in_tensors(self, *others)
 
-        def slow(*sides: Any) -> AnyArray:
-            return in_dense(*(None if side is None else side.dense for side in sides))
+        def slow(*operands: Any) -> AnyArray:
+            return in_dense(*(None if operand is None else operand.dense for operand in operands))
 
         return with_derivative_of(slow, in_tensors, self, *others)
 

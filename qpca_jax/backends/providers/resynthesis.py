@@ -108,8 +108,8 @@ def _kak(parts: list[Any], n_cnots: int, low: int, high: int) -> list[Step]:
             Step(_RY, (high,), (2 * b - quarter,)),
             back,
         ]
-        turns = [(0, low), (quarter, high), (-quarter, low), (0, high)]
-        ends = [Step(RZGate(angle), (q,)) for angle, q in turns]
+        shifts = [(0, low), (quarter, high), (-quarter, low), (0, high)]
+        ends = [Step(RZGate(angle), (q,)) for angle, q in shifts]
     before, after = [*_euler(k2r, low), *_euler(k2l, high)], [*_euler(k1r, low), *_euler(k1l, high)]
     return [*before, *ends[:2], *middle, *ends[2:], *after]
 

@@ -110,11 +110,11 @@ class Experiment(NamedTuple):
 
         def requests() -> Iterator[SampleRequest]:
             for run, parts in runs():
-                measurement, is_overlap = run.measurement, run.measurement.echo is not None
+                measurement, may_invert = run.measurement, run.measurement.echo is not None
                 for operations, add in expand(run, parts):
                     use = partial(_use, add, mean, measurement)
                     yield SampleRequest(
-                        operations, measurement.n_wires, run.shots, use, 1, is_overlap
+                        operations, measurement.n_wires, run.shots, use, 1, may_invert
                     )
 
         self.jobs.run(self.sampler, requests, seed, calibration)
@@ -152,7 +152,7 @@ class Experiment(NamedTuple):
             def add(mean: np.ndarray) -> None:
                 slope = sign / 2 * run.weight * mean
                 for row, output in zip(run.rows[:, part], run.outputs, strict=True):
-                    for number in set(sources[source].slots(row).get(place, ())) & varied[source]:
+                    for number in set(sources[source].leaves(row).get(place, ())) & varied[source]:
                         total = totals[source][number]
                         total[row % len(total)] += np.sum(slope * cotangent[output])
 
@@ -163,8 +163,8 @@ class Experiment(NamedTuple):
             if not (self.jobs.is_dry_run or cotangent[run.outputs].any()):
                 return
             for part, source in enumerate(run.measurement.sources):
-                slots = (sources[source].slots(row).items() for row in set(run.rows[:, part]))
-                for place in sorted({p for s in slots for p, ns in s if varied[source] & set(ns)}):
+                leaves = (sources[source].leaves(row).items() for row in set(run.rows[:, part]))
+                for place in sorted({p for s in leaves for p, ns in s if varied[source] & set(ns)}):
                     if type(parts[part][place]) not in ROTATIONS:
                         raise ValueError(f"{parts[part][place].name} has no parameter-shift rule.")
                     yield from (shifted(run, parts, part, place, sign) for sign in (1, -1))
@@ -205,8 +205,8 @@ def measure(
             {n: None for n, leaf in enumerate(jax.tree.leaves(source)) if leaf.perturbed}
             for source in wrapped[0]
         ]
-        stuck = any(ns and not s.is_shiftable for ns, s in zip(varied, sources, strict=True))
-        if stuck or any(leaf.perturbed for leaf in jax.tree.leaves(wrapped[1])):
+        lacks_rule = any(ns and not s.is_shiftable for ns, s in zip(varied, sources, strict=True))
+        if lacks_rule or any(leaf.perturbed for leaf in jax.tree.leaves(wrapped[1])):
             raise ValueError(
                 "With shots, only the angles of circuits that have shots can be differentiated, "
                 "not weights, amplitudes or the parameters of an exact circuit."

@@ -49,9 +49,9 @@ def _parities(terms: Int[np.ndarray, "t k"], bits: np.ndarray) -> np.ndarray:
 
 def _measurement(axes: np.ndarray, terms: np.ndarray) -> Measurement:
     with unrecorded():
-        turns = [qp.RX(np.pi / 2, w) if a else qp.H(w) for w, a in enumerate(axes) if a < 2]
+        rotations = [qp.RX(np.pi / 2, w) if a else qp.H(w) for w, a in enumerate(axes) if a < 2]
     parities = partial(_parities, terms)
-    return Measurement((0,), len(axes), lambda gates: gates + turns, parities, has_columns=True)
+    return Measurement((0,), len(axes), lambda gates: gates + rotations, parities, has_columns=True)
 
 
 def _weights(settings: np.ndarray, groups: np.ndarray) -> Float[np.ndarray, "s g subsets p"]:

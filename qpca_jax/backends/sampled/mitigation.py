@@ -104,7 +104,7 @@ class Mitigation(Calibration):
         circuits["echo"] = [echo(*parts) for parts in echoes if echo]
         for name, some in circuits.items():
             for fold in (1, _FOLD) if circuits["probe"] else (1,):
-                options = {"fold": fold, "is_overlap": echo is not None}
+                options = {"fold": fold, "may_invert": echo is not None}
                 for gates in some:
                     self._add((measurement, name, fold), gates, measurement.n_wires, **options)
 
@@ -136,15 +136,15 @@ class Mitigation(Calibration):
         With c = 0 this is depolarizing noise. But a local error leaves a state near where it was,
         and so brings similar states together more often than chance would.
         """
-        floor = 0.5**measurement.n_wires
+        uniform = 0.5**measurement.n_wires
         once, thrice = (
-            (1 - self._means(measurement, "echo", fold) - floor) / (1 - floor)
+            (1 - self._means(measurement, "echo", fold) - uniform) / (1 - uniform)
             for fold in (1, _FOLD)
         )
         _require_signal(survival := once.mean())
 
         def rescaled(missed: Any, survival: Any) -> Any:
-            return floor + (1 - missed - floor) / survival
+            return uniform + (1 - missed - uniform) / survival
 
         c = 0.0
         if len(thrice) and thrice.mean() > _LEAST_SURVIVAL:

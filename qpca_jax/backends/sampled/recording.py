@@ -28,13 +28,13 @@ from ..execution.sampler import Sampler
 
 @dataclass(frozen=True, eq=False)
 class _Template:
-    """Gates, of which those in `slots` take their parameters from the numbered values.
+    """Gates, of which those in `leaves` take their parameters from the numbered values.
 
     `per_row` holds the numbers of the values that have an entry for each row.
     """
 
     operations: list[Operator]
-    slots: dict[int, list[int]]
+    leaves: dict[int, list[int]]
     per_row: set[int] = field(default_factory=set)
 
 
@@ -75,13 +75,13 @@ class Recorded(Preparations):
     def operations(self, row: int) -> list[Operator]:
         template, labels = self.templates[row], self.sampler.first_labels
         operations = list(template.operations)
-        for place, numbers in template.slots.items():
+        for place, numbers in template.leaves.items():
             data = [inexact(self.values[n][row % len(self.values[n])]) for n in numbers]
             operations[place] = bind_new_parameters(operations[place], data)
         return relabeled(operations, {label: i for i, label in enumerate(labels)})
 
-    def slots(self, row: int) -> dict[int, list[int]]:
-        return self.templates[row].slots
+    def leaves(self, row: int) -> dict[int, list[int]]:
+        return self.templates[row].leaves
 
     def joined(self, other: "Recorded") -> "Recorded":
         """Return these rows, and then those of another recording of the same circuit."""
@@ -113,10 +113,10 @@ class Recorded(Preparations):
         template = self.templates[0]
         if not template.per_row:
             return self
-        operations, slots = template.operations, template.slots
-        tail = shared_tail(operations, lambda i: bool(template.per_row & set(slots.get(i, ()))))
-        slots = {place: numbers for place, numbers in slots.items() if place not in tail}
-        shorter = _Template(operations[: len(operations) - len(tail)], slots, template.per_row)
+        operations, leaves = template.operations, template.leaves
+        tail = shared_tail(operations, lambda i: bool(template.per_row & set(leaves.get(i, ()))))
+        leaves = {place: numbers for place, numbers in leaves.items() if place not in tail}
+        shorter = _Template(operations[: len(operations) - len(tail)], leaves, template.per_row)
         return Recorded(self.sampler, (shorter,) * len(self), self.values)
 
 
@@ -128,17 +128,17 @@ def _gates(tape: QuantumScript) -> list[Operator]:
 @unrecorded()
 def _template(operations: Any, found: list[Any], values: list[Any]) -> _Template:
     """Move the traced parameters to the end of `values`, taking them from those `found`."""
-    slots, gates, remaining = {}, [], iter(found)
+    leaves, gates, remaining = {}, [], iter(found)
     for place, op in enumerate(operations):
         own = [next(remaining) for _ in op.data]
         if is_traced(op.data):
-            slots[place] = list(range(len(values), len(values) + len(own)))
+            leaves[place] = list(range(len(values), len(values) + len(own)))
             values.extend(own)
             op = bind_new_parameters(op, [np.zeros(np.shape(value))[()] for value in op.data])
         elif op.data:
             op = bind_new_parameters(op, [np.asarray(value)[()] for value in op.data])
         gates.append(op)
-    return _Template(gates, slots)
+    return _Template(gates, leaves)
 
 
 def _labels(device: Any, templates: Any) -> tuple[Any, ...]:

@@ -32,7 +32,7 @@ _ECHO_SHIFT = 0.1
 _NUMBERS_PER_ENTRY = 12
 
 
-class _Overlap:
+class _ComputeUncompute:
     """Join U(x) and U(y)^dagger, without the last gates that they have in common."""
 
     def __init__(self) -> None:
@@ -69,8 +69,8 @@ def _entries(
         )
     else:
         circuits = circuits.without_shared_tail()
-        overlap = _Overlap()
-        measurement = Measurement((0, 0), n_wires, overlap, _missed, overlap.echo)
+        join = _ComputeUncompute()
+        measurement = Measurement((0, 0), n_wires, join, _missed, join.echo)
     has_noisy_diagonal = is_mixed or (circuits.sampler.readout_noise and not mitigate)
     find_alike = cache(first_alike)  # A plan is gone through several times.
 

@@ -26,14 +26,14 @@ _SINGLE_PRECISION_SHOTS = 200_000
 class StateFit(NamedTuple):
     """The fit of each row.
 
-    `misfit` is the chi-square distance between the model and the counts beyond what shot noise can
-    explain, so it is zero if the test passes.
+    `excess_chi_square` is the chi-square distance between the model and the counts beyond what shot
+    noise can explain, so it is zero if the test passes.
     """
 
     states: Complex[np.ndarray, "n d"]
     infidelity: Float[np.ndarray, " n"]
     depolarizing: Float[np.ndarray, " n"]
-    misfit: Float[np.ndarray, " n"]
+    excess_chi_square: Float[np.ndarray, " n"]
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:
@@ -106,10 +106,10 @@ def _bootstrap(
     errors = []
     for _ in range(int(np.clip(_BOOTSTRAP_AMPLITUDES // counts.shape[1], 2, 16))):
         drawn = rng.multinomial(shots, probabilities).transpose(0, 2, 1)
-        near, near_loss = _descend(model, drawn, fit[:-1], noise)
+        warm, warm_loss = _descend(model, drawn, fit[:-1], noise)
         # This one wins if the bases cannot tell the state from some other.
-        far, far_loss = _from_random_start(model, drawn, rng)
-        errors.append(_infidelity(np.where(far_loss < near_loss, far, near), fit))
+        cold, cold_loss = _from_random_start(model, drawn, rng)
+        errors.append(_infidelity(np.where(cold_loss < warm_loss, cold, warm), fit))
     return np.mean(errors, 0)
 
 
@@ -118,9 +118,9 @@ def _fit_batch(model: CountModel, counts: np.ndarray, rng: np.random.Generator) 
     fit = _search(model, counts, rng)
     excess = _overdispersion(model, counts, fit)
     infidelity = _bootstrap(model, counts, fit, rng) * (1 + excess)
-    misfit = excess * (n_bases - 2) * (size - 1) / counts.sum((0, 1))
+    excess_chi_square = excess * (n_bases - 2) * (size - 1) / counts.sum((0, 1))
     states = fix_phases(_unit(fit[:-1]).T)
-    return StateFit(states, infidelity.clip(0, 1), abs2(_unit(fit)[-1]), misfit)
+    return StateFit(states, infidelity.clip(0, 1), abs2(_unit(fit)[-1]), excess_chi_square)
 
 
 def fit_counts(

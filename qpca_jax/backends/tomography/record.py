@@ -18,10 +18,10 @@ from .fit import fit_counts
 from .protocol import MAX_INFIDELITY, are_too_few, least_infidelity
 
 _KIND, _VERSION = "StateRecord", 1
-_ROW_ARRAYS = ("counts", "readout", "states", "infidelity", "depolarizing", "misfit")
+_ROW_ARRAYS = ("counts", "readout", "states", "infidelity", "depolarizing", "excess_chi_square")
 # A second state that has 15% of the weight leaves about this much. The uneven noise of a device
 # that loses a third of its signal leaves half as much.
-_MAX_MISFIT = 0.015
+_MAX_EXCESS = 0.015
 _MAX_DEPOLARIZING = 0.5
 # Shot noise does not take an infidelity this many times above its limit.
 _AMBIGUOUS = 20
@@ -53,7 +53,7 @@ class StateRecord(eqx.Module):
             amplitude of each is made real and positive.
         infidelity: an estimate of each state's error, `1 - |<fitted|true>|^2`.
         depolarizing: the fitted share of the maximally mixed state, which `states` leaves out.
-        misfit: the chi-square distance of the counts from the model that shot noise cannot explain.
+        excess_chi_square: the distance of the counts from the model, beyond their shot noise.
         wires: the labels of the measured wires.
         is_real: whether the circuit is known to have only real gates.
 
@@ -70,7 +70,7 @@ class StateRecord(eqx.Module):
     states: Complex[np.ndarray, "n d"]
     infidelity: Float[np.ndarray, " n"]
     depolarizing: Float[np.ndarray, " n"]
-    misfit: Float[np.ndarray, " n"]
+    excess_chi_square: Float[np.ndarray, " n"]
     wires: tuple[Any, ...] = eqx.field(static=True, kw_only=True)
     is_real: bool = eqx.field(static=True, kw_only=True)
 
@@ -199,7 +199,7 @@ class StateRecord(eqx.Module):
         least = least_infidelity(self.n_wires, shots)
         cases = [
             are_too_few(shots, self.n_wires),
-            (self.misfit > _MAX_MISFIT) | (self.depolarizing > _MAX_DEPOLARIZING),
+            (self.excess_chi_square > _MAX_EXCESS) | (self.depolarizing > _MAX_DEPOLARIZING),
             self.infidelity > np.maximum(_AMBIGUOUS * least, MAX_INFIDELITY / 5),
             self.infidelity > MAX_INFIDELITY,
         ]

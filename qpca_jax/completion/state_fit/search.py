@@ -181,8 +181,8 @@ def _solve_block(
     block = window.among(rows)._replace(n_fixed=n_fixed)
     local = refine(model._replace(states=model.states[rows]), block, rng, TUNING.n_trial_rounds)
     spare = 1 - 2 * (d - 1) / max(1, np.tril(block.mask)[n_fixed:].sum(1).mean())
-    is_stuck = is_poor_fit(local, block, spare) and chi_square(local, block) > usual
-    if n_fixed and spare > TUNING.least_spare and is_stuck:
+    is_local_minimum = is_poor_fit(local, block, spare) and chi_square(local, block) > usual
+    if n_fixed and spare > TUNING.least_spare and is_local_minimum:
         local = _search(local, block, rng, spare) or local
     states = np.vstack([model.states[:start], local.states[n_fixed:]])
     return model._replace(states=states), is_poor_fit(local, block)

@@ -241,8 +241,8 @@ class KernelStream:
         return self._kernel
 
     @property
-    def is_settled(self) -> bool:
-        """Whether `extend` leaves the old entries as they are, which completion does not."""
+    def is_fully_measured(self) -> bool:
+        """Whether no entry is completed, so that `extend` leaves the old ones as they are."""
         return self._state.settings.overlap is None
 
     @property

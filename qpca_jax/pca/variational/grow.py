@@ -22,7 +22,7 @@ _PRUNING_FAILURES = 6
 # Layers lose a gate only by training all over, so pruning them gets a limit in steps and in work.
 _RETRAINING_STEPS, _RETRAINING_SECONDS = 1200, 0.8
 # A round that gains less than this share of the bound is stuck at a saddle or a false minimum.
-_STUCK = 1e-4
+_STALLED = 1e-4
 # Layers, as multiples of the fewest gates that can be exact. The first two only get near.
 _SURPLUSES, _NEAR = (0.97, 1.25, 1.7, 2.0, 2.0), 1e-4
 
@@ -147,7 +147,7 @@ class Grower:
             if not goes_on(self._gates(circuit), bound) or size >= longest or room <= 0 < size:
                 break
             count = max(1, math.ceil(share * size))
-            if gain < _STUCK * bound:
+            if gain < _STALLED * bound:
                 circuit = random_gates(simulator, circuit, size // 2 + 4, room, self._rng)
             else:
                 pair = found.vectors, self._cost(found.vectors)[1]

@@ -108,7 +108,7 @@ def _slopes(
 
     def angles(flat: jax.Array) -> tuple[jax.Array, Recorded]:
         gates = recorded(unravel(flat))
-        values = [gates.values[numbers[0]].ravel()[:1] for numbers in gates.slots(0).values()]
+        values = [gates.values[numbers[0]].ravel()[:1] for numbers in gates.leaves(0).values()]
         return jnp.concatenate([flat[:0], *values]), gates
 
     jacobian, circuit = as_numpy_views(jax.jacfwd(angles, has_aux=True)(flat))
@@ -116,7 +116,7 @@ def _slopes(
         jacobian = jacobian * needed_angles(layer.params.shape).ravel()
     is_varied = jacobian.any(1)
     places, jacobian = (
-        np.array(list(circuit.slots(0)), int)[is_varied].tolist(),
+        np.array(list(circuit.leaves(0)), int)[is_varied].tolist(),
         jacobian[is_varied],
     )
     terms, gates = _terms(objective(layer, progress)), circuit.operations(0)
@@ -172,13 +172,13 @@ def train_sampled(
             history.append(slopes.cost)
             on_step(layer.variant, slopes.cost)
     result = read_out(layer, rho, limits, readout_key)
-    if _has_settled(history):
+    if _has_converged(history):
         return result
     reason = "the cost was not seen to settle, which takes 20 steps or more"
     return result._replace(reason=" and ".join(filter(None, [reason, result.reason])))
 
 
-def _has_settled(history: list[float]) -> bool:
+def _has_converged(history: list[float]) -> bool:
     """Tell whether the last tenth of the costs is, within noise, no lower than the one before."""
     if len(history) < 20:
         return False

@@ -112,8 +112,8 @@ def describe(kind: str, n_wires: int) -> Kind:
         return np.linalg.multi_dot([np.eye(2**n_wires), *factors[::-1]])
 
     # Half the difference between a rotation and its inverse is sin(rate * angle) G.
-    turned = np.array([matrix(angles) for angles in np.eye(n_angles)])
-    odd = (turned - turned.conj().swapaxes(1, 2)) / 2
+    rotations = np.array([matrix(angles) for angles in np.eye(n_angles)])
+    odd = (rotations - rotations.conj().swapaxes(1, 2)) / 2
     sines = np.linalg.norm(odd, axis=2).max(1)
     full = np.real_if_close((odd / sines.clip(1e-9)[:, None, None]).round(14))
     n_sets, labels = connected_components(abs(full).sum(0) > 1e-9)

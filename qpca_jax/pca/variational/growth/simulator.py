@@ -160,8 +160,8 @@ class Program:
 
     def matrices(self, angles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the matrix of each rotation, and of each gate."""
-        turns = (angles[self.is_used] * self._rates)[:, None]
-        weights = np.stack([np.ones_like(turns), np.sin(turns), 1 - np.cos(turns)], -1)
+        phases = (angles[self.is_used] * self._rates)[:, None]
+        weights = np.stack([np.ones_like(phases), np.sin(phases), 1 - np.cos(phases)], -1)
         rotations = (weights @ self._powers).view(self._generators.dtype).reshape(-1, 4, 4)
         matrices = self._identities.copy()
         apply_gates(self._rows, self._owners, rotations, matrices)
