@@ -26,7 +26,7 @@ from ..pca.components import principal_components
 from ..pca.encoding import density_matrices, probabilities
 from ..pca.ensemble import Ensemble
 from ..pca.moments import Moments
-from ..pca.scores import aligned, component_phases
+from ..pca.scores import aligned, component_phases, mixed_scores
 from ..pca.variational.diagonalize import diagonalize
 from ..pca.variational.fit import VariationalFit
 from ..runtime.arrays import abs2, inexact, spans, squared_norms
@@ -498,26 +498,16 @@ class QuantumPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             prepared = TomographyStates(record) if record else self._bind(rows, self.record_)
             if isinstance(prepared, DenseStates) and prepared.is_mixed:
                 blocks = spans(len(rows), max(1, _BLOCK_ENTRIES >> 2 * prepared.n_wires))
-                parts = [self._of_mixed(np.asarray(prepared[span].array())) for span in blocks]
+                parts = [mixed_scores(self.components_, prepared[span].array()) for span in blocks]
                 return np.vstack([p[0] for p in parts]), np.vstack([p[1] for p in parts])
             rows = np.asarray(prepared.amplitudes())
             rows = rows if np.iscomplexobj(self.components_) or rows.imag.any() else rows.real
         elif rows.ndim == 3:
-            return self._of_mixed(rows)
+            return mixed_scores(self.components_, rows)
         elif self.encoding == "unit":
             rows = np.asarray(Ensemble.from_data(rows).states)[:, : rows.shape[1]]
         bras = np.conj(self.components_).T
         return product(inexact(rows), bras) - np.einsum("i,ij->j", self.mean_, bras), None
-
-    def _of_mixed(self, rhos: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return what stands for the amplitudes of density matrices, and their probabilities."""
-        bras, rows = self.components_.conj(), np.arange(len(rhos))
-        images = rhos @ self.components_.T
-        found = np.einsum("jd,ndj->nj", bras, images).real.clip(0)
-        # The first component that a state has any weight on stands in for its phase.
-        first = (found >= 1e-12 * found.max(1, keepdims=True)).argmax(1)
-        roots = np.sqrt(found[rows, first, None])
-        return images[rows, :, first] @ bras.T / np.where(roots > 0, roots, 1), found
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """Return the rows that have these scores.

@@ -45,10 +45,12 @@ def _names(rows: np.ndarray) -> list[bytes]:
 class _Table:
     """Distinct rows by number, their embeddings in pieces, and the Gram matrix of them all.
 
-    A projected kernel keeps one piece and no matrix, since its gamma changes from fit to fit.
+    Unless it `has_entries`, it keeps one piece and no matrix. That suits a projected kernel, whose
+    gamma changes from fit to fit.
     """
 
     key: bytes
+    has_entries: bool
     numbers: dict[bytes, int] = field(default_factory=dict)
     pieces: list[Any] = field(default_factory=list)
     entries: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
@@ -61,7 +63,7 @@ class _Table:
     def add(self, kernel: Kernel[Any], rows: np.ndarray, names: list[bytes]) -> None:
         new, n = kernel.keep(kernel.embed(rows)), len(self.numbers)
         pieces, entries = [*self.pieces, new], self.entries
-        if isinstance(kernel, ProjectedKernel):
+        if not self.has_entries:
             pieces = [jax.tree.map(lambda *arrays: np.concatenate(arrays), *pieces)]
         elif n:
             strip = np.hstack([np.asarray(kernel.cross(new, piece)) for piece in self.pieces])
@@ -104,27 +106,27 @@ class Workspace:
         """
         names = [_names(rows) for rows in (known, *others)]
         with self._lock:
-            table = self._table(key, names[0], isinstance(kernel, ProjectedKernel))
+            table = self._table(key, names[0], not isinstance(kernel, ProjectedKernel))
             every = [name for part in names for name in part]
             new = {name: i for i, name in enumerate(every) if name not in table.numbers}
             if new:
-                size = 0 if isinstance(kernel, ProjectedKernel) else len(table.numbers) + len(new)
+                size = table.has_entries * (len(table.numbers) + len(new))
                 # All pairs among a few test rows are worth their price, but not among very many.
                 if (others and size > 4 * len(table.numbers)) or not self._admit(table, size):
                     return None
                 rows = np.concatenate([known, *others])[list(new.values())]
                 table.add(kernel, rows, list(new))
             numbers = [np.array([table.numbers[name] for name in part]) for part in names]
-            if isinstance(kernel, ProjectedKernel):
+            if not table.has_entries:
                 return kernel, *(table.pieces[0][part] for part in numbers)
             return PrecomputedKernel(table.entries, None, None), *numbers
 
-    def _table(self, key: bytes, names: list[bytes], takes_any: bool) -> _Table:
+    def _table(self, key: bytes, names: list[bytes], has_entries: bool) -> _Table:
         """Return the table that has at least half of these rows, or a new one."""
         for table in (table for table in self._tables if table.key == key):
-            if takes_any or 2 * len(table.numbers.keys() & names) >= len(set(names)):
+            if not has_entries or 2 * len(table.numbers.keys() & names) >= len(set(names)):
                 return table
-        return _Table(key)
+        return _Table(key, has_entries)
 
     def _admit(self, table: _Table, size: int) -> bool:
         """Make room for a table with a matrix of this size, if that can be done."""

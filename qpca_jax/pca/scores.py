@@ -33,3 +33,15 @@ def component_phases(
     real = np.real(scores * phases.conj()) * (weights > 0)[:, None]
     first = (abs(real) >= 0.6 * abs(real).max(0)).argmax(0)
     return phases * np.where(real[first, np.arange(len(phases))] < 0, -1, 1)
+
+
+def mixed_scores(
+    vectors: Inexact[np.ndarray, "k d"], rhos: Inexact[AnyArray, "n d d"]
+) -> tuple[Inexact[np.ndarray, "n k"], Float[np.ndarray, "n k"]]:
+    """Return what stands for the amplitudes of density matrices, and their probabilities."""
+    bras, rows, images = vectors.conj(), np.arange(len(rhos)), np.asarray(rhos) @ vectors.T
+    found = np.einsum("jd,ndj->nj", bras, images).real.clip(0)
+    # The first component that a state has any weight on stands in for its phase.
+    first = (found >= _NEGLIGIBLE**2 * found.max(1, keepdims=True)).argmax(1)
+    roots = np.sqrt(found[rows, first, None])
+    return images[rows, :, first] @ bras.T / np.where(roots > 0, roots, 1), found

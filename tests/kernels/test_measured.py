@@ -33,6 +33,12 @@ def fake_backend(wires, **options):
     return qp.device("qiskit.remote", wires=wires, backend=backend, **seeds, **options)
 
 
+def test_a_key_seeds_a_fake_backend():
+    circuit = qp.QNode(reupload, fake_backend(2), shots=500)
+    first, again, other = (qj.kernel_matrix(circuit, X, params=PARAMS, key=k) for k in (3, 3, 4))
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
 def executions(device, function):
     with qp.Tracker(device) as tracker:
         result = function()

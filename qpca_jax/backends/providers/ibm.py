@@ -78,7 +78,10 @@ class QiskitProvider(Provider):
     def run(
         self, circuits: Sequence[DeviceCircuit], rng: np.random.Generator | None
     ) -> list[np.ndarray]:
-        results = self._sampler().run(self.pack(circuits)).result()
+        sampler = self._sampler()
+        if rng is not None and not self.is_remote:  # Qiskit takes a seed of 0 for none.
+            sampler.options.simulator.seed_simulator = int(rng.integers(1, 2**31))
+        results = sampler.run(self.pack(circuits)).result()
         self.track(circuits)
         return _samples(results)
 

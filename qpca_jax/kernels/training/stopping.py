@@ -1,5 +1,6 @@
 """Validation rows for a training loop, and the rule that stops it early."""
 
+import numbers
 from typing import Any
 
 import jax
@@ -7,13 +8,35 @@ import jax.numpy as jnp
 import numpy as np
 
 from ...runtime.arrays import AnyArray, is_traced
-from ...runtime.checks import as_count, as_generator
-from ..alignment import stratified_order
+from ...runtime.checks import as_count, as_generator, require_same_columns
+from ..alignment import as_labelled, stratified_order
 
 Labelled = tuple[AnyArray, AnyArray]
 
 
-def hold_out(rows: AnyArray, targets: AnyArray, share: float, key: Any) -> list[Labelled]:
+def labelled_sets(
+    X: Any, y: Any, task: str, validation: Any, key: Any
+) -> tuple[list[Labelled], Any]:
+    """Return the training set, then any validation set, and whether the targets are classes."""
+    rows, targets, is_classes = as_labelled(X, y, task)
+    if validation is None:
+        return [(rows, targets)], is_classes
+    if isinstance(validation, numbers.Real):
+        return _hold_out(rows, targets, float(validation), key), is_classes
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise ValueError("validation must be a share of the rows, such as 0.2, or a pair (X, y).")
+    require_same_columns(X, validation[0])
+    task = task if is_traced(is_classes) else "classification" if is_classes else "regression"
+    others, other_targets, _ = as_labelled(validation[0], validation[1], task, " for validation")
+    if others.shape[1:] != rows.shape[1:] or len(others) < 2:
+        raise ValueError(
+            f"validation needs two or more rows of shape {rows.shape[1:]}, like those of X, but "
+            f"its shape is {others.shape}."
+        )
+    return [(rows, targets), (others, other_targets)], is_classes
+
+
+def _hold_out(rows: AnyArray, targets: AnyArray, share: float, key: Any) -> list[Labelled]:
     """Split into training and validation rows, which both span the classes or the targets."""
     n, n_held = len(rows), round(share * len(rows)) if 0 < share < 1 else 0
     if not 2 <= n_held <= n - 2:

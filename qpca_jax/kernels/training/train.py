@@ -1,6 +1,5 @@
 """Train a circuit's parameters and the bandwidth, so that the kernel suits some targets."""
 
-import numbers
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
@@ -19,18 +18,17 @@ from ...backends.jobs.jobs import Jobs
 from ...circuits.tapes import is_number_list, plain_params
 from ...circuits.trace_check import allows_double
 from ...runtime.arrays import AnyArray, inexact, is_traced
-from ...runtime.checks import as_array, as_count, as_key, require_choice, require_same_columns
+from ...runtime.checks import as_array, as_count, as_key, require_choice
 from ...runtime.compiling import compiled
 from ...runtime.display import progress_bar, show
 from ...runtime.host import as_numpy_views, to_jax
 from ...runtime.sharding import any_sharding
-from ..alignment import as_labelled
 from ..base import CircuitKernel, Kernel
 from ..choice import as_kernel
 from ..matrices import as_positive
 from ..rows import is_states
 from .losses import Loss
-from .stopping import EarlyStopping, hold_out, in_batches
+from .stopping import EarlyStopping, in_batches, labelled_sets
 
 if TYPE_CHECKING:
     import optax
@@ -197,18 +195,10 @@ def train_kernel(
     gram, circuit, params = _gram_function(kernel, circuit, params)
     train = ("bandwidth" if params is None else "params") if train is None else train
     require_choice("train", train, ("params", "bandwidth", "both"))
-    steps, key, bandwidth = (
-        as_count("steps", steps),
-        as_key(key),
-        as_positive("bandwidth", bandwidth),
-    )
+    steps, key = as_count("steps", steps), as_key(key)
+    bandwidth = as_positive("bandwidth", bandwidth)
     task = "regression" if callable(loss) else task  # A loss of the user's needs no classes.
-    rows, targets, is_classes = as_labelled(X, y, task)
-    sets = [(rows, targets)]
-    if isinstance(validation, numbers.Real):
-        sets = hold_out(rows, targets, float(validation), key)
-    elif validation is not None:
-        sets.append(_validation_set(validation, X, rows, task, is_classes))
+    sets, is_classes = labelled_sets(X, y, task, validation, key)
     if not callable(loss):
         ridge = None if ridge is None else as_positive("ridge", ridge)
         limits = as_positive("C", C), as_positive("epsilon", epsilon, or_zero=True)
@@ -228,35 +218,19 @@ def train_kernel(
         trained, split = _unknowns(params, bandwidth, train)
         # Outside the compiled loop, a mistake in the circuit gets its plain error.
         example = None if circuit is None else bind(circuit, rows[:1], split(trained)[0])
+        is_sampled = example is not None and not example.noise.is_exact
 
         def objective(trained: Any, noise: Any, rows: AnyArray, targets: AnyArray) -> AnyArray:
             params, bandwidth = split(trained)
-            options = (
-                {} if example is None or example.noise.is_exact else {"jobs": jobs, "key": noise}
-            )
+            options = {"jobs": jobs, "key": noise} if is_sampled else {}
             scaled = rows if train == "params" else rows * bandwidth
             return loss(gram(scaled, params=params, **options), targets)
-
-        def step(carry: Any, i: int, rows: AnyArray, targets: AnyArray) -> tuple[Any, AnyArray]:
-            (trained, state), (draw, noise) = carry, jax.random.split(jax.random.fold_in(key, i))
-            if size < len(rows):
-                chosen = jax.random.choice(draw, len(rows), (size,), replace=False)
-                rows, targets = jnp.asarray(rows)[chosen], jnp.asarray(targets)[chosen]
-            batch_loss = partial(objective, noise=noise, rows=rows, targets=targets)
-            value, gradient = jax.value_and_grad(batch_loss)(trained)
-            gradient = jax.tree.map(jnp.conj, gradient)
-            updates, state = method.update(
-                gradient, state, trained, value=value, grad=gradient, value_fn=batch_loss
-            )
-            return (optax.apply_updates(trained, updates), state), value
 
         def check(trained: Any, i: int, rows: AnyArray, targets: AnyArray) -> AnyArray:
             return objective(trained, jax.random.fold_in(key, steps + i), rows, targets)
 
-        carry, held = (
-            (trained, method.init(trained)),
-            in_batches(*sets[1], most) if sets[1:] else [],
-        )
+        step, carry = partial(_step, objective, method, size, key), (trained, method.init(trained))
+        held = in_batches(*sets[1], most) if sets[1:] else []
         data = [(rows, jnp.asarray(targets)) for rows, targets in (sets[0], *held)]
         if example is None or example.is_compilable:
             data = [(jnp.asarray(inexact(rows)), targets) for rows, targets in data]
@@ -270,20 +244,29 @@ def train_kernel(
     return KernelFit(params, history, to_jax(bandwidth), checks, best_step)
 
 
-def _validation_set(
-    given: Any, X: Any, rows: AnyArray, task: str, is_classes: Any
-) -> tuple[AnyArray, AnyArray]:
-    if not isinstance(given, tuple | list) or len(given) != 2:
-        raise ValueError("validation must be a share of the rows, such as 0.2, or a pair (X, y).")
-    require_same_columns(X, given[0])
-    task = task if is_traced(is_classes) else "classification" if is_classes else "regression"
-    others, targets, _ = as_labelled(given[0], given[1], task, " for validation")
-    if others.shape[1:] != rows.shape[1:] or len(others) < 2:
-        raise ValueError(
-            f"validation needs two or more rows of shape {rows.shape[1:]}, like those of X, but "
-            f"its shape is {others.shape}."
-        )
-    return others, targets
+def _step(
+    objective: Callable[..., AnyArray],
+    method: "optax.GradientTransformationExtraArgs",
+    size: int,
+    key: PRNGKeyArray,
+    carry: Any,
+    i: int,
+    rows: AnyArray,
+    targets: AnyArray,
+) -> tuple[Any, AnyArray]:
+    """Take the i-th step, on `size` random rows. `carry` is the unknowns and the method's state."""
+    import optax
+
+    (trained, state), (draw, noise) = carry, jax.random.split(jax.random.fold_in(key, i))
+    if size < len(rows):
+        chosen = jax.random.choice(draw, len(rows), (size,), replace=False)
+        rows, targets = jnp.asarray(rows)[chosen], jnp.asarray(targets)[chosen]
+    batch_loss = partial(objective, noise=noise, rows=rows, targets=targets)
+    value, gradient = jax.value_and_grad(batch_loss)(trained)
+    gradient = jax.tree.map(jnp.conj, gradient)
+    extras = {"value": value, "grad": gradient, "value_fn": batch_loss}
+    updates, state = method.update(gradient, state, trained, **extras)
+    return (optax.apply_updates(trained, updates), state), value
 
 
 def _is_small(example: PreparedStates | None, steps: int, n_rows: int) -> bool:
