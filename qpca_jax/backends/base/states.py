@@ -72,7 +72,13 @@ class Amplitudes(Preparations):
 class PreparedStates(eqx.Module):
     """Rows bound to a backend. Unless it has `measurements`, nothing is run until it is asked.
 
-    `other` always holds rows of the same circuit, on the same backend.
+    The abstract members are enough for kernels, streams and the kernel estimators. PCA also needs
+    `overlaps`, or `average` and `amplitudes`. Under `jit` or `grad` the fields hold tracers, which
+    `fidelities` and `reduced_states` must accept for a kernel to be trained. A backend that holds
+    every amplitude should subclass `DenseStates`, which gives all of these answers.
+
+    `other` always holds rows of the same circuit, on the same backend. A wire is named by its
+    position in the device's order, and the first is the most significant bit.
     """
 
     has_amplitudes: ClassVar[bool] = False
@@ -82,12 +88,12 @@ class PreparedStates(eqx.Module):
 
     @abstractmethod
     def __getitem__(self, rows: slice | AnyArray) -> Self:
-        """Return the states of some of the rows."""
+        """Return the states of a slice of the rows, or of an array of row numbers."""
 
     @property
     @abstractmethod
     def circuits(self) -> Preparations:
-        """The gates that prepare each state."""
+        """The gates that prepare each state, such as the `FusedStates` from `trace_fused`."""
 
     @property
     @abstractmethod
@@ -128,7 +134,10 @@ class PreparedStates(eqx.Module):
     def fidelities(
         self, other: Any = None, *, max_memory: float | None = None
     ) -> Float[AnyArray, "n m"]:
-        """Return Tr(rho_l sigma_m) against `other`, or the exactly symmetric Gram matrix."""
+        """Return Tr(rho_l sigma_m) against `other`, or the exactly symmetric Gram matrix.
+
+        `max_memory` bounds the bytes of states held at once. None leaves that to the backend.
+        """
 
     @abstractmethod
     def fidelity_pairs(self, pairs: Int[np.ndarray, "p 2"]) -> Float[AnyArray, " p"]:
@@ -136,7 +145,10 @@ class PreparedStates(eqx.Module):
 
     @abstractmethod
     def reduced_states(self, groups: Int[np.ndarray, "g k"]) -> Complex[AnyArray, "n g d d"]:
-        """Return the density matrix of each group of one or two wires, given by position."""
+        """Return the density matrix of each group of one or two wires, given by position.
+
+        A pair may come in either order. Its first wire is the more significant bit of the matrix.
+        """
 
     def estimate_reduced_states(
         self, groups: Int[np.ndarray, "g k"]
@@ -168,6 +180,7 @@ class PreparedStates(eqx.Module):
         return self
 
     def _refusal(self) -> ValueError:
+        """Return why there are no amplitudes or overlaps. A backend without shots overrides it."""
         return ValueError(
             "The circuit has shots, and samples do not give its state. Pass "
             "qp.set_shots(circuit, None) on a simulator, or use what can be measured: "
