@@ -68,11 +68,8 @@ class Fingerprint(NamedTuple):
                     for label, value in _remembered(op, index, version):
                         labels.append(label)
                         values.append(value)
-        for leaf in jax.tree.leaves(params) if version > 1 else ():
-            if isinstance(leaf, str):
-                labels.append(leaf)
-            elif isinstance(leaf, int | float | complex) or _kind(leaf) in "biufc":
-                values.append(leaf)
+        for leaf in plain_leaves(params) if version > 1 else ():
+            (labels if isinstance(leaf, str) else values).append(leaf)
         digest = hashlib.sha256(repr(labels).encode()).hexdigest()
         return cls(rows, digest, np.concatenate([np.zeros(0), *values], axis=None), len(wires))
 
@@ -111,9 +108,12 @@ def _rows_with_each_code(X: np.ndarray) -> Iterator[np.ndarray]:
         yield X[row, ...]
 
 
-def _kind(leaf: Any) -> str:
-    """Return the kind of an array's entries, or that of objects for anything else."""
-    return getattr(getattr(leaf, "dtype", None), "kind", "O")
+def plain_leaves(tree: Any) -> Iterator[Any]:
+    """Yield the text, the numbers and the numeric arrays in a pytree."""
+    for leaf in jax.tree.leaves(tree):
+        kind = getattr(getattr(leaf, "dtype", None), "kind", "O")
+        if isinstance(leaf, str | int | float | complex) or kind in "biufc":
+            yield leaf
 
 
 def _remembered(op: Any, index: dict[Any, int], version: int) -> Iterable[tuple[Any, Any]]:

@@ -200,7 +200,8 @@ class Kernel(ABC, Generic[Embedding]):
             [0. 1.]
         """
         indexed: Any = rows
-        blocks = (pairs[span].T for span in spans(len(pairs), _PAIRS_AT_ONCE))
+        # A block is quicker to compute, but with shots each of its entries would be paid for.
+        blocks = (pairs[span].T for span in spans(len(pairs), 1 if self.shots else _PAIRS_AT_ONCE))
         found = [self.cross(indexed[left], indexed[right]).diagonal() for left, right in blocks]
         return namespace(found).concatenate(found)
 

@@ -11,6 +11,8 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.svm import SVC, SVR
 
 import qpca_jax as qj
+from qpca_jax.backends.bind import bind
+from qpca_jax.kernels.training.train import _is_small
 from tests.helpers import FAST_DEVICES, qnode, ry, ry_kernel, slope
 
 x = np.array([0.0, 0.05, 0.1, 1.0, 1.05, 1.1])
@@ -251,3 +253,8 @@ def test_held_out_rows_have_every_class_and_are_not_trained_on():
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         qj.train_kernel(ry(), x, y, **options)
+
+
+def test_the_work_of_a_thousand_wires_can_be_counted():
+    circuit = qnode(lambda x: qp.RY(x[0], 0), "default.qubit", 1024)
+    assert not _is_small(bind(circuit, np.eye(1), None), steps=1, n_rows=2)

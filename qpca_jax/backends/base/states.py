@@ -180,7 +180,12 @@ class PreparedStates(eqx.Module):
         return self
 
     def _refusal(self) -> ValueError:
-        """Return why there are no amplitudes or overlaps. A backend without shots overrides it."""
+        """Return why there are no amplitudes or overlaps."""
+        if self.noise.is_exact:
+            return ValueError(
+                f"This needs amplitudes or overlaps, and {type(self).__name__} has neither. Use "
+                "a device that has them, such as lightning.qubit."
+            )
         return ValueError(
             "The circuit has shots, and samples do not give its state. Pass "
             "qp.set_shots(circuit, None) on a simulator, or use what can be measured: "

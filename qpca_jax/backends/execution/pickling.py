@@ -1,5 +1,6 @@
 """Pickle what holds a QNode: with its function by value, and without any credential."""
 
+import dataclasses
 import io
 import pickle
 from functools import partial
@@ -29,6 +30,10 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, LightningQubit):
             return object.__new__, (type(obj),), internals.lightning_attributes(obj)
+        if comes_from(obj, "dataclasses."):
+            # cloudpickle 2 copies this module's sentinels, which leaves a dataclass without fields.
+            for name in (name for name, value in vars(dataclasses).items() if value is obj):
+                return getattr, (dataclasses, name)
         return super().reducer_override(obj)
 
 

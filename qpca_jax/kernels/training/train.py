@@ -273,7 +273,7 @@ def _is_small(example: PreparedStates | None, steps: int, n_rows: int) -> bool:
     """Tell whether all the steps take less time than optimizing their code would."""
     if example is None or is_traced(example):
         return False
-    updates = len(example.circuits.operations(0)) * 2.0 ** (example.n_wires << example.is_mixed)
+    updates = len(example.circuits.operations(0)) * 2 ** (example.n_wires << example.is_mixed)
     return steps * n_rows * (n_rows + updates) < _SMALL_WORK
 
 
