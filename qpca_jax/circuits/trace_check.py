@@ -104,12 +104,6 @@ def _run_on_stand_ins(*arguments: Any) -> Run:
     return next(_filled_in(runs[0], traced, np.zeros(1)))
 
 
-def closes_over_tracers(traced: ClosedJaxpr, params: Any) -> bool:
-    """Tell whether a trace holds tracers of an outer transformation that are not in `params`."""
-    given = {id(leaf) for leaf in jax.tree.leaves(params)}
-    return is_traced([constant for constant in traced.consts if id(constant) not in given])
-
-
 def _draws_random_bits(jaxpr: Jaxpr) -> bool:
     draws = any(equation.primitive.name == "random_bits" for equation in jaxpr.eqns)
     return draws or any(map(_draws_random_bits, jax.extend.core.subjaxprs(jaxpr)))
@@ -159,7 +153,7 @@ def _plain_runs(
         # A logarithm or a maximum can hide a change on some of these, but hardly on all.
         samples = [row, 1 + 2 * row, -row / np.linalg.norm(row)]
     stand_ins = jax.tree.map(stand_in, params)
-    run = _run_on_stand_ins if closes_over_tracers(traced, params) else _plain_run
+    run = _run_on_stand_ins if is_traced(traced.consts) else _plain_run
     for place, row in enumerate(map(np.asarray, samples)):
         try:
             yield row, run(circuit, row, stand_ins, expand)

@@ -31,7 +31,6 @@ from .trace_check import (
     AS_WRITTEN,
     Expand,
     Run,
-    closes_over_tracers,
     comparisons,
     depends_on_flag,
     is_repeatable,
@@ -172,8 +171,9 @@ def _evaluated(recording: _Recording, rows: AnyArray, params: Any) -> Trace:
         for name, var in zip(names, traced.jaxpr.outvars[len(written.tracers) :], strict=True)
     ]
     values = evaluate(traced.jaxpr.replace(outvars=outputs), traced.consts, inexact(rows))
-    closes, is_double = closes_over_tracers(traced, params), float_dtype() == np.float64
-    return Trace(expanded.gates, wires, values, closes, is_double)
+    given = {id(leaf) for leaf in jax.tree.leaves(params)}
+    closes = is_traced([constant for constant in traced.consts if id(constant) not in given])
+    return Trace(expanded.gates, wires, values, closes, float_dtype() == np.float64)
 
 
 def _traced_tape(circuit: qp.QNode, x: jax.Array, params: Any) -> QuantumScript:

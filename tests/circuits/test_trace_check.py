@@ -73,6 +73,14 @@ def test_a_closure_over_a_tracer_does_not_hide_the_change(transform):
         transform(entry)(0.5)
 
 
+def test_a_tracer_may_be_both_a_parameter_and_a_closure():
+    def entry(w):
+        circuit = qnode(lambda x, p: qp.RY(x[0] * (p[0] + w[1]), 0))
+        return qj.kernel_matrix(circuit, [[0.0], [1.0]], params=w)[0, 1]
+
+    assert_allclose(jax.grad(entry)(jnp.array([0.3, 0.4])), [-np.sin(0.7) / 2] * 2)
+
+
 @pytest.mark.parametrize(
     ("feature", "X"),
     [

@@ -53,6 +53,14 @@ def test_real_shared_rows_leave_a_mirror_open_whatever_the_noise(seed):
     assert done.overlap_too_small and done.error_estimate > 0.3
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fit_that_has_settled_in_the_wrong_mirror(seed):
+    states, mask = random_states(np.random.default_rng(seed), 70, 4), qj.block_mask([40, 30], 6)
+    states[34:40] = states[34:40].real + 1e-3j * states[34:40].imag
+    done = qj.complete(K := normalized_gram(states), mask, method="states", n_qubits=2)
+    assert_honest(done.error_estimate, done.overlap_too_small, error(K, done.matrix, mask))
+
+
 @pytest.mark.parametrize("method", ["maxdet", "states"])
 @pytest.mark.parametrize("mask", [qj.band_mask(90, 14), qj.block_mask([60, 10, 10, 10], 16)])
 def test_a_quiet_stretch_in_the_middle_of_a_pattern(mask, method):

@@ -112,3 +112,10 @@ def test_gradient_in_a_density_matrix_of_low_rank():
         return qj.ensemble_average(qnode(lambda: qp.expval(qp.Y(1)), "default.qubit"), ensemble)()
 
     assert_allclose(jax.value_and_grad(average)(0.3), (np.sin(0.6) / 2, np.cos(0.6)))
+
+
+@pytest.mark.parametrize("shots", [None, 10])
+def test_a_device_without_wires_orders_them_as_pennylane_does(shots):
+    circuit = qp.QNode(lambda: qp.probs(), qp.device("default.qubit"), shots=shots)
+    averaged = qj.ensemble_average(circuit, qj.Ensemble([[0, 1, 0, 0]]), wires=[1, 0])
+    assert_allclose(averaged(), [0, 0, 1, 0])

@@ -60,6 +60,8 @@ class JobsDevice(Device):
             return qp.execute(circuits, self.inner, diff_method=None)
         touched = Wires.all_wires([tape.wires for tape in circuits])
         own = list(self.wires or ())
+        if not own and set(touched) == set(range(len(touched))):
+            touched = sorted(touched)  # That is how PennyLane orders a device without wires.
         # A simulator is widened for the wires of deferred measurements only if it is full.
         is_spilling = bool(own) and not set(touched) <= set(own)
         labels = [w for w in dict.fromkeys([*own, *touched]) if w in touched or is_spilling]

@@ -8,6 +8,8 @@ from .model import StateModel, gaussian, nearest_rotation
 _CUTS, _SAMPLED_ROWS, _ALIGNMENTS = 512, 32, 10
 # Rotations are drawn by shaking the shared states by these multiples of their own error.
 _SHAKES = 3.0 ** np.arange(5)[:, None, None]
+# Refitting the states could shrink the change in the measured entries by about this factor.
+_REFIT = 10
 
 
 def _with_mirror_phases(shared: np.ndarray) -> np.ndarray:
@@ -43,6 +45,6 @@ def ambiguity(
             others = mirror(new) @ nearest_rotation(mirror(shared), shared + jitter)
             moved = model.contrast * (abs2(others @ bras) - abs2(new @ bras))
             seen, unseen = (part.mean((1, 2)) for part in np.split(moved**2, [len(shared)], 2))
-            hidden = (unseen - seen)[seen <= noise].max(initial=0)
+            hidden = (unseen - _REFIT * seen)[seen <= _REFIT * noise].max(initial=0)
             worst = max(worst, hidden * 2 * n_pairs / n_unknown)
     return float(worst)

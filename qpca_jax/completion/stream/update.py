@@ -23,8 +23,6 @@ from .state import StreamState, Validation
 
 _KEPT_PROBES = 256
 _SAMPLED_ROWS, _LATEST_ROWS = 128, 32
-# Validation entries, and what the state fit and the linear estimate make of them.
-Validated = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -99,9 +97,11 @@ def _linear_mse(
     return step_error(known, is_measured, K_new_shared, cutoff, state.settings.shots)[0]
 
 
-def _by_states(state: StreamState, shared: np.ndarray, K_new_shared: np.ndarray) -> np.ndarray:
+def _by_states(
+    state: StreamState, shared: np.ndarray, K_new_shared: np.ndarray, draw: int = 3
+) -> np.ndarray:
     anchors, shots = state.indices(state.nodes[shared]), state.settings.shots
-    states = fit_test_rows(state.fit, anchors, K_new_shared, shots, state.rng(3))
+    states = fit_test_rows(state.fit, anchors, K_new_shared, shots, state.rng(draw))
     return state.fit.model.block(states, state.states(slice(None)))
 
 
@@ -116,16 +116,15 @@ def _by_regression(state: StreamState, shared: np.ndarray, K_new_shared: np.ndar
     return completed
 
 
-def _on_probes(state: StreamState) -> Validated | None:
-    """Validate on the recent probes, if there are any."""
+def _validate(state: StreamState, shared: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return validation entries, and what the state fit and the linear estimate make of them.
+
+    They are the recent probes. Without any, the latest rows are completed again from the shared
+    rows alone, and their other measured entries serve.
+    """
     rows, columns, values, linear = state.validation
-    if not values.size:
-        return None
-    return values, state.fit.model.pairs(state.indices(rows), state.indices(columns)), linear
-
-
-def _on_latest_rows(state: StreamState, shared: np.ndarray) -> Validated:
-    """Complete the latest rows again from the shared rows alone, and validate on their entries."""
+    if values.size:
+        return values, state.fit.model.pairs(state.indices(rows), state.indices(columns)), linear
     everything = np.arange(len(state))
     rows = np.setdiff1d(everything, shared)[-_LATEST_ROWS:]
     known = state.measured(rows, everything)
@@ -133,7 +132,7 @@ def _on_latest_rows(state: StreamState, shared: np.ndarray) -> Validated:
     rows, known = rows[is_anchored], known[is_anchored]
     is_used = ~np.isnan(known) & ~np.isin(everything, shared) & (everything != rows[:, None])
     if not (shared.size and is_used.any()):
-        return np.zeros(0), np.zeros(0), np.zeros(0)
+        return values, values, values
     fitted, linear = (by(state, shared, known[:, shared]) for by in (_by_states, _by_regression))
     return known[is_used], fitted[is_used], linear[is_used]
 
@@ -154,8 +153,7 @@ def _refitted(
     is_known = ~np.isnan(recent) & (columns < np.arange(start, n)[:, None])
     fitted = model.block(model.states[start:], model.states[columns])
     excess = excess_error(fitted[is_known], recent[is_known], shots)
-    validated = _on_probes(state) or _on_latest_rows(state, shared)
-    share, mse = choose_estimate(*validated, excess, linear_mse, shots)
+    share, mse = choose_estimate(*_validate(state, shared), excess, linear_mse, shots)
     return replace(state, linear_share=share), mse
 
 
@@ -270,15 +268,13 @@ def _tested(
     # A stream that is fully measured has not yet had to choose its estimate.
     is_undecided = len(state.blocks) == 1 and len(shared) < len(state)
     if state.uses_states or (is_undecided and settings.method == "states"):
-        fitted = _by_states(state, shared, K_new_shared)
+        fitted, spread = _by_states(state, shared, K_new_shared), 0.0
+        if len(shared) < TUNING.enough_anchors * state.fit.model.dimension:
+            # Probed rows had a batch to go by, which a test row lacks. Where the shared rows alone
+            # leave its state open, a fit from other starts disagrees.
+            spread = np.mean((fitted - _by_states(state, shared, K_new_shared, draw=4)) ** 2)
         excess = excess_error(fitted[:, shared], K_new_shared, shots)
-        tests = [found] if (found := _on_probes(state)) else []
-        # The rows behind the probes had each other to go by. A test row has only the shared rows.
-        if not tests or len(shared) < TUNING.enough_anchors * state.fit.model.dimension:
-            tests.append(_on_latest_rows(state, shared))
-        tests = [test for test in tests if test[0].size] or tests
-        choices = [choose_estimate(*test, excess, mse, shots) for test in tests]
-        share, mse = max(choices, key=lambda choice: choice[1])
+        share, mse = choose_estimate(*_validate(state, shared), max(excess, spread), mse, shots)
         entries = fitted + share * (entries - fitted)
     if values.size:
         mse = mean_square_error(entries[probes] - values, values, shots)
