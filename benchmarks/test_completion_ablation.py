@@ -13,7 +13,7 @@ from qpca_jax.completion.state_fit import fit, model, search
 from qpca_jax.completion.state_fit.tuning import TUNING
 from tests.completion.kernels import error, haar, noisy
 
-SEEDS = range(3)
+SEEDS = range(8)
 
 
 def whole(K, mask, w, shots=None):
@@ -21,25 +21,26 @@ def whole(K, mask, w, shots=None):
     return error(K, done.matrix, mask)
 
 
-def small_batches(seed):
-    stream = replayed(K := haar(150, 8, seed), 3, None, seed, overlap=24)
-    for _ in range(10):
-        extend(stream, 15)
+def streamed(K, w, shots, sizes, overlap):
+    stream = replayed(K, w, shots, 0, overlap=overlap)
+    for size in sizes:
+        extend(stream, size)
     return error(K, stream.matrix(), stream.mask())
 
 
 @cache
-def turbine(seed):
-    return sensor_kernel(list(turbine_windows([1200], 200))[seed][0], 8, 0.3, seed)
+def turbine(w, seed):
+    return sensor_kernel(list(turbine_windows([1200, 4200], 200))[seed][0], w, 0.3, seed)
 
 
 CASES = {
     "few rows": lambda seed: whole(haar(125, 8, seed), qj.block_mask([80, 45], 20), 3),
     "band": lambda seed: whole(haar(160, 8, seed), qj.band_mask(160, 34), 3),
     "noisy band": lambda seed: whole(haar(200, 4, seed), qj.band_mask(200, 13), 2, 1024),
-    "small batches": small_batches,
+    "small batches": lambda seed: streamed(haar(150, 8, seed), 3, None, [15] * 10, 24),
     "tight": lambda seed: whole(haar(300, 16, seed), qj.block_mask([250, 50], 28), 4, 1024),
-    "turbine": lambda seed: whole(turbine(seed), qj.block_mask([170, 30], 32), 8, 1024),
+    "turbine": lambda seed: streamed(turbine(8, seed), 8, None, [150, 25, 25], 32),
+    "noisy turbine": lambda seed: streamed(turbine(4, seed), 4, 1024, [150, 25, 25], 8),
 }
 STAGES = {
     "none": {},

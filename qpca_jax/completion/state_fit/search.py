@@ -192,13 +192,13 @@ def add_rows(model: StateModel, window: Window, rng: np.random.Generator) -> Sta
     """Give the window's remaining rows a state each, block by block, and refine all rows."""
     first, n_failures = len(model.states), 0
     placed = window.among(slice(first))._replace(n_fixed=0)
-    usual = window.known_chi_square or chi_square(model, placed)
+    usual = TUNING.poor_noise * chi_square(model, placed)
     while (start := len(model.states)) < len(window.mask):
         size = max(TUNING.least_block, model.dimension // 2)
         while len(model.states) < min(start + size, len(window.mask)):
             model = _place_ready(model, window, rng)
         # A misplaced row would mislead those after it. A fit that stays poor is past helping.
-        if n_failures < TUNING.n_failures:
+        if n_failures < TUNING.n_failures and window.mask[start:, start:].any():
             start = max(first, min(start, len(model.states) - 2 * size))
             model, failed = _solve_block(model, window, start, usual, rng)
             n_failures = (n_failures + 1) * failed
