@@ -9,7 +9,7 @@ import pytest
 import qpca_jax as qj
 from benchmarks.completion_cases import extend, replayed, turbine_windows
 from examples.sensors import sensor_kernel
-from qpca_jax.completion.state_fit import fit, model, search
+from qpca_jax.completion.state_fit import fit, model, retrieval, search
 from qpca_jax.completion.state_fit.tuning import TUNING
 from tests.completion.kernels import error, haar, noisy
 
@@ -58,7 +58,7 @@ STAGES = {
 @pytest.mark.filterwarnings("ignore::qpca_jax.CompletionWarning")
 @pytest.mark.parametrize("stage", STAGES)
 def test_without(stage, table, monkeypatch):
-    for module in (fit, model, search):
+    for module in (fit, model, retrieval, search):
         monkeypatch.setattr(module, "TUNING", replace(TUNING, **STAGES[stage]))
     row = {name: float(np.mean([case(seed) for seed in SEEDS])) for name, case in CASES.items()}
     table.append({"switched off": stage} | row)

@@ -8,7 +8,8 @@ import numpy as np
 from ...runtime.arrays import pad_to, spans
 from ...runtime.threads import one_blas_thread
 from .model import StateModel, Window, chi_square, descend, gaussian, is_poor_fit, unit
-from .search import add_rows, escape_local_minimum, refine
+from .retrieval import refine
+from .search import add_rows, escape_local_minimum
 from .tuning import TUNING
 
 
