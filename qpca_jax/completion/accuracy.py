@@ -100,7 +100,8 @@ def choose_estimate(
         fit_mse = fit_error * max(1, linear_mse / linear_error)
     # A fit that is hardly more than the mean can win on unknown entries, and erase the known ones.
     is_underfit = values.size and excess > values.var() / 2
-    if is_underfit or fit_mse + excess > linear_mse:
+    # Under shots both errors often lie at the noise's floor. Rounding must not break that tie.
+    if is_underfit or fit_mse + excess > (1 + 1e-6) * linear_mse:
         return 1.0, linear_mse
     # Under shots, the fit shrinks or drops the axes that are as weak as the noise. They barely
     # show in the entries, but predictions need them, and the linear estimate still holds some.
