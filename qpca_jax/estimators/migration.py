@@ -4,13 +4,13 @@ Those classes are read as plain records, and rewritten as the data that `_restor
 """
 
 import io
-import pickle
 from typing import Any
 
 import jax
 import numpy as np
 import pennylane as qp
 
+from ..backends.execution import bytecode
 from ..circuits.fingerprint import Fingerprint
 from .factorization import Spectrum
 from .training_set import lower_triangle, packed, scaled
@@ -36,7 +36,7 @@ class _Record:
         return record
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(bytecode.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if not module.startswith("qpca_jax."):
             return super().find_class(module, name)
@@ -47,7 +47,8 @@ class _Unpickler(pickle.Unpickler):
 
 def from_version_1(pickled: bytes) -> dict[str, Any]:
     """Return the attributes of an old estimator as today's plain data."""
-    old = _Unpickler(io.BytesIO(pickled)).load()
+    # These pickles do not name their Python. The last that the release ran on is 3.14.
+    old = _Unpickler(io.BytesIO(pickled), bytecode.is_python_314).load()
     if "kernel_" in old:
         _kernel_model(old)
     elif "encoding" in old:

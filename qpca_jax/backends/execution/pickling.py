@@ -2,15 +2,17 @@
 
 import dataclasses
 import io
-import pickle
-from functools import partial
+import sys
+from functools import partial, reduce
+from importlib.util import MAGIC_NUMBER
+from types import FunctionType
 from typing import Any
 
 import cloudpickle
 from pennylane.devices import Device
 from pennylane_lightning.lightning_qubit import LightningQubit
 
-from . import internals
+from . import bytecode, internals
 from .devices import DetachedDevice, comes_from, is_remote
 
 # A circuit's closure or globals may reach a provider's own objects, past its device.
@@ -34,19 +36,31 @@ class _Pickler(cloudpickle.Pickler):
             # cloudpickle 2 copies this module's sentinels, which leaves a dataclass without fields.
             for name in (name for name, value in vars(dataclasses).items() if value is obj):
                 return getattr, (dataclasses, name)
+        # Braket pins cloudpickle 2, which finds nothing by name on Python 3.14 and copies it all.
+        if isinstance(obj, FunctionType | type) and _is_importable(obj):
+            return NotImplemented
+        if isinstance(obj, FunctionType):
+            return internals.function_by_value(self, obj)
         return super().reducer_override(obj)
 
 
+def _is_importable(thing: FunctionType | type) -> bool:
+    path, module = thing.__qualname__.split("."), thing.__module__
+    found = reduce(lambda owner, name: getattr(owner, name, None), path, sys.modules.get(module))
+    copied = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    return found is thing and not any(f"{module}.".startswith(f"{name}.") for name in copied)
+
+
 def dumps(thing: Any) -> bytes:
-    """Pickle anything. A remote device leaves only its name and its wires."""
+    """Pickle anything, after the version of its bytecode. A remote device leaves only its name."""
     _Pickler(file := io.BytesIO()).dump(thing)
-    return file.getvalue()
+    return MAGIC_NUMBER + file.getvalue()
 
 
 def loads(pickled: bytes, device: Device | None = None) -> Any:
     """Undo `dumps`, with `device` in place of a remote one, or else a stand-in that cannot run."""
 
-    class Unpickler(pickle.Unpickler):
+    class Unpickler(bytecode.Unpickler):
         def persistent_load(self, pid: Any) -> Any:
             kind, name, wires = pid
             return device or DetachedDevice(name, wires) if kind == "device" else None
@@ -55,7 +69,9 @@ def loads(pickled: bytes, device: Device | None = None) -> Any:
             found = super().find_class(module, name)
             return partial(_rebuilt, device=device) if found is _rebuilt else found
 
-    return Unpickler(io.BytesIO(pickled)).load()
+    file = io.BytesIO(pickled)
+    is_native = file.read(len(MAGIC_NUMBER)) == MAGIC_NUMBER
+    return Unpickler(file, lambda _: is_native).load()
 
 
 def reduced(thing: Any) -> Any:
