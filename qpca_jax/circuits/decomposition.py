@@ -80,7 +80,7 @@ def decompose(op: Operator) -> list[Operator]:
     jaxpr = jax.make_jaxpr(run)(traced)
     found = iter(jax.core.eval_jaxpr(jaxpr.jaxpr, jaxpr.consts, *jax.tree.leaves(traced)))
     data = ([next(found) if is_traced(value) else value for value in part.data] for part in parts)
-    return list(map(bind_new_parameters, parts, data))
+    return list(map(bind_new_parameters, parts, data, strict=True))
 
 
 def _is_controlled_rotation(op: Any) -> bool:

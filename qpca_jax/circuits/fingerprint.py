@@ -40,7 +40,7 @@ class Fingerprint(NamedTuple):
     n_wires: int | None
 
     @classmethod
-    def of(cls, circuit: qp.QNode, X: np.ndarray, params: Any) -> "Fingerprint":
+    def of(cls, circuit: qp.QNode, X: np.ndarray, params: Any) -> Fingerprint:
         """Take the fingerprint on those rows of `X` that best show a change."""
         rows = np.array([*_rows_with_each_code(X), *representative_rows(X)])
         rows = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
@@ -51,9 +51,7 @@ class Fingerprint(NamedTuple):
         return cls.on(circuit, rows, params)
 
     @classmethod
-    def on(
-        cls, circuit: qp.QNode, rows: np.ndarray, params: Any, version: int = 2
-    ) -> "Fingerprint":
+    def on(cls, circuit: qp.QNode, rows: np.ndarray, params: Any, version: int = 2) -> Fingerprint:
         """Take the fingerprint on exactly these rows. Version 1 is that of the first release."""
         labels, values, wires = [], [], []
         params = plain_params(params)
@@ -88,7 +86,7 @@ class Fingerprint(NamedTuple):
         return settings, {"fingerprint_rows": self.rows, "fingerprint_values": self.values}
 
     @classmethod
-    def restore(cls, settings: Mapping[str, Any], arrays: Mapping[str, Any]) -> "Fingerprint":
+    def restore(cls, settings: Mapping[str, Any], arrays: Mapping[str, Any]) -> Fingerprint:
         """Rebuild an exported fingerprint."""
         own = settings["fingerprint"]
         rows, values = arrays["fingerprint_rows"], arrays["fingerprint_values"]

@@ -76,7 +76,7 @@ def _join(arrays: list[AnyArray]) -> AnyArray:
 
 
 def _slice(x: np.ndarray, start_indices: Any, limit_indices: Any, strides: Any) -> np.ndarray:
-    return x[(*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)]
+    return x[(*map(slice, start_indices, limit_indices, strides or [1] * x.ndim, strict=True), ...)]
 
 
 def _broadcast(x: np.ndarray, shape: Any, broadcast_dimensions: Any, **_: Any) -> np.ndarray:

@@ -46,7 +46,7 @@ class Run(NamedTuple):
     values: list[Any]
 
     @classmethod
-    def of(cls, gates: Sequence[Any]) -> "Run":
+    def of(cls, gates: Sequence[Any]) -> Run:
         structure = tuple((gate.name, *gate.wires) for gate in gates)
         return cls(gates, structure, [_as_array(value) for gate in gates for value in gate.data])
 

@@ -28,7 +28,7 @@ class Spectrum(NamedTuple):
     floor: float
 
     @classmethod
-    def of(cls, matrix: Float[np.ndarray, "n n"], floor: float = 0.0) -> "Spectrum":
+    def of(cls, matrix: Float[np.ndarray, "n n"], floor: float = 0.0) -> Spectrum:
         """Keep the eigenvalues above `floor` and above rounding, and at least the largest."""
         values, vectors = scipy.linalg.eigh(matrix, driver="evd")
         kept = values > max(floor, len(matrix) * _EPSILON * values[-1])
@@ -62,11 +62,11 @@ class Factorization(NamedTuple):
     lower: Float[np.ndarray, "m m"]
 
     @classmethod
-    def of_spectrum(cls, spectrum: Spectrum, alpha: float) -> "Factorization":
+    def of_spectrum(cls, spectrum: Spectrum, alpha: float) -> Factorization:
         return cls(spectrum, alpha, np.zeros((len(spectrum.values), 0)), np.zeros((0, 0)))
 
     @classmethod
-    def of_matrix(cls, matrix: np.ndarray, alpha: float | None) -> "Factorization":
+    def of_matrix(cls, matrix: np.ndarray, alpha: float | None) -> Factorization:
         """Factor an exact Gram matrix, in the form that suits a fixed alpha or one to be fitted."""
         if alpha is not None:
             empty = Spectrum(np.zeros(0), np.zeros((0, 0)), 0.0)
@@ -98,7 +98,7 @@ class Factorization(NamedTuple):
         later = scipy.linalg.solve_triangular(self.lower, later, lower=True, check_finite=False)
         return first / self._roots, later
 
-    def extended(self, strip: Float[np.ndarray, "new all"]) -> "Factorization":
+    def extended(self, strip: Float[np.ndarray, "new all"]) -> Factorization:
         """Add rows, given their entries against the old rows and then themselves."""
         n, m = self.n_rows, len(self.lower)
         border, later = self._rotated(strip[:, :n].T)
@@ -113,13 +113,13 @@ class Factorization(NamedTuple):
         scaled = self.border / self._roots
         return _product(scaled.T, scaled)
 
-    def with_likeliest_alpha(self, targets: Float[np.ndarray, " n"]) -> "Factorization":
+    def with_likeliest_alpha(self, targets: Float[np.ndarray, " n"]) -> Factorization:
         """Return the factorization at the noise variance of maximum likelihood."""
         corner = _product(self.lower, self.lower.T) + self._explained_corner()
         corner[np.diag_indices_from(corner)] -= self.alpha
         parts = self._parts(targets)
 
-        def at(log_alpha: float) -> "Factorization":
+        def at(log_alpha: float) -> Factorization:
             moved = self._replace(alpha=float(np.exp(log_alpha)))
             return moved._replace(lower=_cholesky(corner - moved._explained_corner(), moved.alpha))
 

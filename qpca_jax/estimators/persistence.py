@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import equinox as eqx
 from pennylane.devices import Device
@@ -17,13 +17,12 @@ from ..kernels.choice import as_kernel
 from .migration import from_version_1
 
 _VERSION = 2
-_Method = TypeVar("_Method", bound=Callable[..., Any])
 # What scikit-learn's own `clone` carries over beside the parameters.
 _OF_PROCESS = ("_shared_jobs", "_workspace")
 _SKLEARN_SETTINGS = ("_sklearn_output_config", "_metadata_request")
 
 
-def all_or_nothing(method: _Method) -> _Method:
+def all_or_nothing[Method: Callable[..., Any]](method: Method) -> Method:
     """Fit a shallow copy and adopt its attributes in one step, which Ctrl-C cannot cut in two."""
 
     @wraps(method)
@@ -34,7 +33,7 @@ def all_or_nothing(method: _Method) -> _Method:
         self.__dict__ = vars(draft)
         return self if result is draft else result
 
-    return cast(_Method, guarded)
+    return cast(Method, guarded)
 
 
 def _with_entry(tree: Any, path: list[str], value: Any, key: str) -> Any:

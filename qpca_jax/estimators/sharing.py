@@ -10,7 +10,7 @@ import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 import jax
@@ -22,7 +22,6 @@ from ..kernels.projected import ProjectedKernel
 from ..runtime.memory import cache_memory
 from .digests import digest
 
-_Result = TypeVar("_Result")
 _LIVE: WeakValueDictionary[str, "Workspace"] = WeakValueDictionary()
 
 
@@ -85,11 +84,11 @@ class Workspace:
         _LIVE[self.name] = self
 
     @staticmethod
-    def named(name: str | None) -> "Workspace | None":
+    def named(name: str | None) -> Workspace | None:
         """Return the workspace of a search that is still running in this process."""
         return _LIVE.get(name or "")
 
-    def once(self, key: Any, compute: Callable[[], _Result]) -> _Result:
+    def once[Result](self, key: Any, compute: Callable[[], Result]) -> Result:
         """Return the result for this key, and compute it if it is new. None is never a key."""
         if key is None:
             return compute()

@@ -62,7 +62,7 @@ class TrainingSet:
     @classmethod
     def of(
         cls, kernel: Kernel[Any], rows: np.ndarray, bandwidth: float, workspace: Workspace | None
-    ) -> "TrainingSet":
+    ) -> TrainingSet:
         """Note the kernel as it is now. Nothing is run."""
         new, seen = cls(kernel, rows.copy(), bandwidth), scaled(rows, bandwidth)
         take = partial(kernel.fingerprint, seen)
@@ -200,7 +200,7 @@ class TrainingSet:
     @classmethod
     def restore(
         cls, plain: dict[str, Any], resolve: Callable[[np.ndarray], tuple[Kernel[Any], float]]
-    ) -> "TrainingSet":
+    ) -> TrainingSet:
         """Undo `export`. `resolve` gives the kernel and the bandwidth for the rows."""
         rows = _unpacked(*plain["rows"])
         (kernel, bandwidth), triangle = resolve(rows), plain["triangle"]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sized
 from dataclasses import KW_ONLY, dataclass, fields
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pennylane as qp
@@ -35,12 +35,11 @@ from .rows import (
 )
 
 # Rows as a kernel holds them. They have a length, and slices and row numbers select among them.
-Embedding = TypeVar("Embedding")
 # Chosen pairs are read off the diagonals of blocks of this size, unless a kernel has a better way.
 _PAIRS_AT_ONCE = 64
 
 
-class Kernel(ABC, Generic[Embedding]):
+class Kernel[Embedding](ABC):
     """A similarity of rows, which every model, `KernelStream` and `train_kernel` accept.
 
     Call it, or its `matrix`, on data. The other methods are the steps behind those two: `embed`
@@ -320,7 +319,7 @@ class Kernel(ABC, Generic[Embedding]):
         """
         return None
 
-    def resume(self, record: StateRecord) -> tuple["Kernel[Embedding]", Embedding]:
+    def resume(self, record: StateRecord) -> tuple[Kernel[Embedding], Embedding]:
         """Return a kernel that measures new rows like the recorded ones, and those rows.
 
         Args:
@@ -377,7 +376,7 @@ class Kernel(ABC, Generic[Embedding]):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CircuitKernel(Kernel[Embedding]):
+class CircuitKernel[Embedding](Kernel[Embedding]):
     """The base of kernels that compare the states which a circuit prepares.
 
     A subclass's `embed` starts from `self.prepare(rows, key)`, or passes `self.circuit` and

@@ -84,7 +84,7 @@ class FidelityKernel(CircuitKernel[PreparedStates]):
     def record(self, rows: PreparedStates) -> StateRecord | None:
         return rows.measurements
 
-    def resume(self, record: StateRecord) -> tuple["FidelityKernel", PreparedStates]:
+    def resume(self, record: StateRecord) -> tuple[FidelityKernel, PreparedStates]:
         return replace(self, protocol=record), TomographyStates(record)
 
 

@@ -39,7 +39,7 @@ class Projections(eqx.Module):
     def __len__(self) -> int:
         return len(self.means)
 
-    def __getitem__(self, rows: Any) -> "Projections":
+    def __getitem__(self, rows: Any) -> Projections:
         return Projections(self.means[rows], None if self.errors is None else self.errors[rows])
 
     @property

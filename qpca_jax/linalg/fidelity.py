@@ -101,7 +101,7 @@ def _overlaps(left: Array, right: Array) -> list[Array]:
 
 
 def _dot(left: list[Array], right: list[Array]) -> Array:
-    return reduce(jnp.add, map(jnp.multiply, left, right))
+    return reduce(jnp.add, map(jnp.multiply, left, right, strict=True))
 
 
 def _symmetric(matrix: Array) -> Array:

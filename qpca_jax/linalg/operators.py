@@ -50,7 +50,7 @@ class Dense(eqx.Module):
     origin: ClassVar[None] = None
 
     @classmethod
-    def average(cls, matrices: AnyArray, weights: AnyArray) -> "Dense":
+    def average(cls, matrices: AnyArray, weights: AnyArray) -> Dense:
         """Return the weighted sum of a stack of density matrices."""
         rho = matmul(weights, matrices.reshape(len(matrices), -1)).reshape(matrices.shape[1:])
         return cls((rho + dagger(rho)) / 2)
@@ -69,7 +69,7 @@ class Dense(eqx.Module):
     def mean(self) -> AnyArray:
         return namespace(self.entries).zeros(self.width, self.entries.dtype)
 
-    def centered(self) -> "Dense":
+    def centered(self) -> Dense:
         return self
 
     def apply(self, vectors: AnyArray) -> AnyArray:
@@ -143,7 +143,7 @@ class Mixture(eqx.Module):
             return np.einsum("i,ij->j", weights, self.rows)  # It converts rows piece by piece.
         return matmul(weights, inexact(self.rows))
 
-    def centered(self) -> "Mixture":
+    def centered(self) -> Mixture:
         return Mixture(self.rows, self.weights, self.scales, self.mean())
 
     def apply(self, vectors: AnyArray) -> AnyArray:

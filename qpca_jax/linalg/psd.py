@@ -69,7 +69,7 @@ class _Dual(NamedTuple):
     gradient: np.ndarray
 
     @classmethod
-    def at(cls, matrix: np.ndarray, diagonal: np.ndarray, shift: np.ndarray) -> "_Dual":
+    def at(cls, matrix: np.ndarray, diagonal: np.ndarray, shift: np.ndarray) -> _Dual:
         values, vectors = np.linalg.eigh(matrix + np.diag(shift))
         # Written with the negative part, the objective is small and keeps its digits.
         lost, gap = values.clip(max=0), matrix.diagonal() - diagonal

@@ -71,7 +71,7 @@ class Ensemble(eqx.Module):
 
     @classmethod
     @any_sharding
-    def from_data(cls, X: Any, *, weights: Any = None, encoding: str = "unit") -> "Ensemble":
+    def from_data(cls, X: Any, *, weights: Any = None, encoding: str = "unit") -> Ensemble:
         r"""Use the entries of each row of `X` as the amplitudes of a state.
 
         Args:
@@ -108,7 +108,7 @@ class Ensemble(eqx.Module):
         protocol: str | Tomography | None = None,
         jobs: Jobs | None = None,
         key: Any = None,
-    ) -> "Ensemble":
+    ) -> Ensemble:
         """Take the state that a circuit prepares for each row of `X`, pure or mixed.
 
         With shots, by default nothing is run: the ensemble keeps the circuits, on the wires that
@@ -142,7 +142,7 @@ class Ensemble(eqx.Module):
         return cls.from_prepared(prepared, weights)
 
     @classmethod
-    def from_record(cls, record: StateRecord, *, weights: Any = None) -> "Ensemble":
+    def from_record(cls, record: StateRecord, *, weights: Any = None) -> Ensemble:
         """Average measured states, and remove the bias that their errors put on the eigenvalues.
 
         No measurement shows a global phase, so each state's overlap with the first component is
@@ -168,7 +168,7 @@ class Ensemble(eqx.Module):
         return cls.from_prepared(TomographyStates(record), probabilities(weights, len(record)))
 
     @classmethod
-    def from_prepared(cls, prepared: PreparedStates, weights: AnyArray) -> "Ensemble":
+    def from_prepared(cls, prepared: PreparedStates, weights: AnyArray) -> Ensemble:
         """Average rows that are bound to a backend already.
 
         Args:
@@ -188,7 +188,7 @@ class Ensemble(eqx.Module):
 
     @classmethod
     @any_sharding
-    def from_density_matrices(cls, rhos: Any, *, weights: Any = None) -> "Ensemble":
+    def from_density_matrices(cls, rhos: Any, *, weights: Any = None) -> Ensemble:
         r"""Average mixed states. They have no phases, so the mean is 0 and $Q = \rho$.
 
         Args:
@@ -374,7 +374,7 @@ class Ensemble(eqx.Module):
         return to_jax(pad_to(as_numpy_views(self.operator).mean(), 2**self.n_qubits))
 
     @any_sharding
-    def symmetrized(self) -> "Ensemble":
+    def symmetrized(self) -> Ensemble:
         r"""Return the ensemble of $+\psi_i$ and $-\psi_i$, whose covariance is $\rho$ itself.
 
         Returns:
@@ -408,7 +408,7 @@ class Ensemble(eqx.Module):
         return {"weights": np.asarray(self.weights), "circuits": self._gates.export()}
 
     @classmethod
-    def restore(cls, plain: dict[str, Any]) -> "Ensemble":
+    def restore(cls, plain: dict[str, Any]) -> Ensemble:
         """Rebuild an exported ensemble.
 
         Args:

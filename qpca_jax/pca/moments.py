@@ -22,7 +22,7 @@ class Moments(NamedTuple):
     mean: np.ndarray
 
     @classmethod
-    def about_mean(cls, rows: np.ndarray, weights: np.ndarray) -> "Moments":
+    def about_mean(cls, rows: np.ndarray, weights: np.ndarray) -> Moments:
         if len(rows) >= rows.shape[1]:
             centered = Mixture(rows, weights / weights.sum()).centered()
             matrix = centered.matrix()
@@ -39,7 +39,7 @@ class Moments(NamedTuple):
         operator = Mixture(states, masses / masses.sum() if masses.any() else masses)
         return cls(operator, masses.sum(), weights.sum(), first + mean)
 
-    def merged(self, other: "Moments") -> "Moments":
+    def merged(self, other: Moments) -> Moments:
         """Return the moments of both sets of vectors (Chan, Golub and LeVeque)."""
         counts = np.array([self.weight, other.weight])
         between = Moments.about_mean(np.stack([self.mean, other.mean]), counts)
@@ -55,7 +55,7 @@ class Moments(NamedTuple):
             operator = Dense(reduce(np.add, (op.matrix() * share for op, share in shares)))
         return Moments(operator, trace, between.weight, between.mean)
 
-    def compact(self) -> "Moments":
+    def compact(self) -> Moments:
         """Hold the matrix in place of the rows once it is the smaller."""
         operator = self.operator
         is_tall = isinstance(operator, Mixture) and len(operator.rows) >= operator.width

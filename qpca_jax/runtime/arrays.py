@@ -1,14 +1,14 @@
 """Helpers that let one copy of the arithmetic run on both NumPy and JAX arrays."""
 
 from functools import reduce
-from typing import Any, TypeAlias, TypeVar, overload
+from typing import Any, TypeVar, overload
 
 import jax
 import jax.core
 import jax.numpy as jnp
 import numpy as np
 
-AnyArray: TypeAlias = np.ndarray[Any, Any] | jax.Array
+type AnyArray = np.ndarray[Any, Any] | jax.Array
 # For a function that answers in the library of its argument.
 ArrayT = TypeVar("ArrayT", np.ndarray[Any, Any], jax.Array, AnyArray)
 

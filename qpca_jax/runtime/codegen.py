@@ -28,8 +28,8 @@ def _constant(kind: Any, number: float) -> Any:
     return kind(number if kind == _INT else [float(number)] * kind.count)
 
 
-def _operator(instruction: str) -> Callable[["Value", "Value | float"], "Value"]:
-    def emit(left: "Value", right: "Value | float") -> "Value":
+def _operator(instruction: str) -> Callable[[Value, Value | float], Value]:
+    def emit(left: Value, right: Value | float) -> Value:
         other = right.ir if isinstance(right, Value) else _constant(left.ir.type, right)
         if left.ir.type == _INT:
             return Value(left.builder, getattr(left.builder, instruction)(left.ir, other))
@@ -48,7 +48,7 @@ class Value:
 
     __add__, __sub__, __mul__, __and__ = map(_operator, ("add", "sub", "mul", "and_"))
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> Value:
         return Value(self.builder, self.builder.fneg(self.ir))
 
 
@@ -58,7 +58,7 @@ class Complex(NamedTuple):
     real: Any
     imag: Any
 
-    def conj(self) -> "Complex":
+    def conj(self) -> Complex:
         return Complex(self.real, -self.imag)
 
 
@@ -126,7 +126,7 @@ class Code:
             builder.branch(after)
         builder.position_at_end(after)
 
-    def variable(self, value: Value | int) -> "Variable":
+    def variable(self, value: Value | int) -> Variable:
         """Return a place for a value that a loop changes."""
         first = value if isinstance(value, Value) else self._value(_INT(value))
         with self._builder.goto_entry_block():

@@ -2,16 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import AxisType, NamedSharding, PartitionSpec, reshard, use_abstract_mesh
 
 from .arrays import is_traced
-
-_Arguments = ParamSpec("_Arguments")
-_Result = TypeVar("_Result")
 
 
 def _sharding(leaf: Any) -> NamedSharding | None:
@@ -66,14 +63,16 @@ def _move(leaf: Any, axis_type: AxisType, spec_of: Callable[[Any], PartitionSpec
     return jax.device_put(leaf, NamedSharding(_retyped(sharding.mesh, axis_type), spec_of(leaf)))
 
 
-def any_sharding(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def any_sharding[**Arguments, Result](
+    function: Callable[Arguments, Result],
+) -> Callable[Arguments, Result]:
     """Let a function take explicitly sharded arrays, by leaving its inside to the compiler.
 
     Results with as many rows as a sharded argument are sharded like it; others are replicated.
     """
 
     @wraps(function)
-    def wrapped(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+    def wrapped(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         mesh = next(_meshes((args, kwargs)), jax.sharding.get_abstract_mesh()).abstract_mesh
         if AxisType.Explicit not in (mesh.axis_types or ()):
             return function(*args, **kwargs)

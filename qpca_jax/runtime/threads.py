@@ -7,11 +7,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, suppress
 from functools import cache, cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
-
-_Task = TypeVar("_Task")
 
 
 class _BlasLimit:
@@ -89,7 +87,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def for_each(function: Callable[[_Task], None], tasks: Sequence[_Task]) -> None:
+def for_each[Task](function: Callable[[Task], None], tasks: Sequence[Task]) -> None:
     """Call a function on each task, in this thread and in helpers.
 
     After an error or Ctrl-C no further task starts, and those under way are waited for.

@@ -237,7 +237,7 @@ def test_random_faults_at_every_step(service, seed, new_jobs, monkeypatch):
         try:
             K = qj.kernel_matrix(circuit, x, jobs=jobs)
             break
-        except (Killed, KeyboardInterrupt, qj.JobError, ConnectionError, sqlite3.Error):
+        except Killed, KeyboardInterrupt, qj.JobError, ConnectionError, sqlite3.Error:
             pass
         finally:
             spent = spent.plus(*jobs.spent)

@@ -71,7 +71,7 @@ class DenseStates(PreparedStates, Preparations):
         """A value that is equal for states whose `factors` correspond."""
         return None
 
-    def factors(self, *, for_overlaps: bool) -> dict[tuple[int, ...], "DenseStates"]:
+    def factors(self, *, for_overlaps: bool) -> dict[tuple[int, ...], DenseStates]:
         """Return states on sets of wires whose product is these, or has the same overlaps."""
         return {tuple(range(self.n_wires)): self}
 
@@ -140,12 +140,12 @@ class DenseStates(PreparedStates, Preparations):
             return self
         return replace(self, kept=[np.asarray(factor.array()) for factor in factors])
 
-    def _overlap_factors(self) -> list["DenseStates"]:
+    def _overlap_factors(self) -> list[DenseStates]:
         if self.kept:
             return [StoredStates(array) for array in self.kept]
         return list(self.factors(for_overlaps=True).values())
 
-    def _paired(self, other: Any) -> list[tuple["DenseStates", "DenseStates | None"]]:
+    def _paired(self, other: Any) -> list[tuple[DenseStates, DenseStates | None]]:
         if other is None:
             return [(factor, None) for factor in self._overlap_factors()]
         if self.structure != other.structure:
@@ -195,7 +195,7 @@ class StoredStates(DenseStates):
     def runs_on_host(self) -> bool:
         return on_one_cpu(self)
 
-    def take(self, rows: Any) -> "StoredStates":
+    def take(self, rows: Any) -> StoredStates:
         return StoredStates((jnp.asarray(self.states) if is_traced(rows) else self.states)[rows])
 
     def fill(self, out: np.ndarray) -> None:

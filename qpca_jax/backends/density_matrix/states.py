@@ -21,7 +21,7 @@ class DensityMatrices(DenseStates):
     source: DeviceStates
 
     @classmethod
-    def traced(cls, circuit: qp.QNode, rows: AnyArray, params: Any) -> "DensityMatrices":
+    def traced(cls, circuit: qp.QNode, rows: AnyArray, params: Any) -> DensityMatrices:
         """Bind a circuit that JAX can trace, or raise `Untraceable` or `NotUnitary`."""
         vectorized, found = trace_fused(circuit, rows, params, on_lightning=False, mixed=True)
         return cls(vectorized, DeviceStates.traced(circuit, rows, params, found))
@@ -34,7 +34,7 @@ class DensityMatrices(DenseStates):
     def runs_on_host(self) -> bool:
         return self.vectorized.runs_on_host and not is_traced(self.source)
 
-    def take(self, rows: Any) -> "DensityMatrices":
+    def take(self, rows: Any) -> DensityMatrices:
         return DensityMatrices(self.vectorized.take(rows), self.source.take(rows))
 
     def operations(self, row: int) -> list[Operator]:

@@ -62,14 +62,14 @@ class DeviceStates(DenseStates):
         return pickling.reduced(self)
 
     @classmethod
-    def traced(cls, circuit: qp.QNode, rows: AnyArray, params: Any, found: Trace) -> "DeviceStates":
+    def traced(cls, circuit: qp.QNode, rows: AnyArray, params: Any, found: Trace) -> DeviceStates:
         """Bind a circuit that JAX has traced."""
         arrays, constants = eqx.partition(as_numpy_views(params), eqx.is_array)
         known = tuple(found.wires), True, found.closes_over_tracers, found.is_double
         return cls(circuit, *known, constants, inexact(rows), arrays)
 
     @classmethod
-    def untraced(cls, circuit: qp.QNode, rows: AnyArray, params: Any) -> "DeviceStates":
+    def untraced(cls, circuit: qp.QNode, rows: AnyArray, params: Any) -> DeviceStates:
         """Bind a circuit that needs concrete numbers. A mistake in it raises here."""
         first, stand_ins = jax.tree.map(
             lambda leaf: np.ones(leaf.shape, leaf.dtype) if is_traced(leaf) else leaf,
@@ -104,7 +104,7 @@ class DeviceStates(DenseStates):
     def is_compilable(self) -> bool:
         return self.traceable
 
-    def take(self, rows: Any) -> "DeviceStates":
+    def take(self, rows: Any) -> DeviceStates:
         source = jnp.asarray(self.rows) if is_traced(rows) else self.rows
         return replace(self, rows=source[rows], kept=None)
 

@@ -68,7 +68,7 @@ class Scratch:
     def __reduce__(self) -> Any:
         return Scratch, ()
 
-    def __deepcopy__(self, _: Any) -> "Scratch":
+    def __deepcopy__(self, _: Any) -> Scratch:
         return self
 
 

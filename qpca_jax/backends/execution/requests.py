@@ -4,15 +4,13 @@ import hashlib
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pennylane as qp
 from pennylane.operation import Operator
 
 from .identity import signature
-
-T = TypeVar("T")
 
 # The name and wires of each gate. Circuits that differ only in their angles share a structure.
 Structure = tuple[tuple[Any, ...], ...]
@@ -39,7 +37,7 @@ class SampleRequest(NamedTuple):
     may_invert: bool = False
     is_readout: bool = False
 
-    def build(self, shots: int) -> "DeviceCircuit":
+    def build(self, shots: int) -> DeviceCircuit:
         return DeviceCircuit(self.operations(), self.n_wires, shots, self.fold, self.is_readout)
 
 
@@ -53,7 +51,7 @@ class DeviceCircuit(NamedTuple):
     is_readout: bool = False
 
 
-class PerGate(Generic[T]):
+class PerGate[T]:
     """A function of gates that is called once for each, since circuits share most of theirs."""
 
     def __init__(self, function: Callable[[Operator], T]) -> None:
@@ -129,7 +127,7 @@ class Cost(NamedTuple):
     circuits: int = 0
     shots: int = 0
 
-    def plus(self, circuits: int, shots: int) -> "Cost":
+    def plus(self, circuits: int, shots: int) -> Cost:
         """Add to this cost.
 
         Args:

@@ -33,10 +33,10 @@ class Sampler:
     def __reduce__(self) -> Any:
         return pickling.reduced(self)
 
-    def __copy__(self) -> "Sampler":
+    def __copy__(self) -> Sampler:
         return self
 
-    def __deepcopy__(self, _: Any) -> "Sampler":
+    def __deepcopy__(self, _: Any) -> Sampler:
         return self
 
     def __repr__(self) -> str:  # A plugin's own repr may show its key.

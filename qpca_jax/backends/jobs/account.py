@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 from weakref import WeakSet
 
 from pennylane.exceptions import DeviceError, WireError
@@ -15,8 +15,6 @@ from ...runtime.checks import as_count
 from ..execution.cache import Scratch
 from ..execution.requests import Cost, SampleRequest
 from ..execution.sampler import Sampler
-
-T = TypeVar("T")
 
 # Trying again would fail again.
 _MISTAKES = (
@@ -120,7 +118,7 @@ class Account:
     def _pause(self, attempt: int) -> None:
         time.sleep(self.backoff * 2**attempt)
 
-    def _retry(
+    def _retry[T](
         self, call: Callable[[], T], is_final: Callable[[Exception], bool] = is_mistake
     ) -> T:
         for attempt in range(self.retries):

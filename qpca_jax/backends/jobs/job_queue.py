@@ -12,7 +12,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import psutil
 
@@ -20,8 +20,6 @@ from ..execution.cache import JobRecord, SampleCache
 from ..execution.requests import Cost, DeviceCircuit
 from ..providers.base import Outcome, QueueProvider, UnknownJobError
 from .account import Account, is_mistake
-
-T = TypeVar("T")
 
 _LONGEST_SUBMISSION = 300  # Seconds after which another process is no longer thought to be sending.
 _SENDING: set[str] = set()
@@ -53,7 +51,7 @@ class JobQueue:
     def _is_final(self, error: Exception) -> bool:
         return is_mistake(error) or self.provider.is_refusal(error)
 
-    def _ask(self, question: Callable[[], T]) -> T | None:
+    def _ask[T](self, question: Callable[[], T]) -> T | None:
         """Return the service's answer, or None if it will not say, as without the permission."""
         try:
             return self.account._retry(question, self._is_final)

@@ -101,7 +101,7 @@ class Jobs(Account):
     def __repr__(self) -> str:
         return f"Jobs(max_circuits={self.max_circuits}, cache={self.cache!r}, spent={self.spent})"
 
-    def __sklearn_clone__(self) -> "Jobs":
+    def __sklearn_clone__(self) -> Jobs:
         return self  # The clones of an estimator draw on one budget.
 
     def estimate(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Estimate:
@@ -250,7 +250,7 @@ class Jobs(Account):
         """Whether an `estimate` is under way."""
         return isinstance(self.mode, DryRun)
 
-    def remembering(self) -> "Jobs":
+    def remembering(self) -> Jobs:
         """Give a model its view of these jobs.
 
         Returns:

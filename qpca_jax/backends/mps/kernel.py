@@ -31,7 +31,7 @@ class Packed:
     entries: Inexact[np.ndarray, "n size"]
 
     @classmethod
-    def of(cls, *blocks: Tensors) -> "Packed":
+    def of(cls, *blocks: Tensors) -> Packed:
         """Pack the rows of some blocks, at the largest of their bonds."""
         bonds = np.max([[1, *(tensor.shape[3] for tensor in block)] for block in blocks], axis=0)
         bonds = tuple((bonds + bonds % 2).tolist())
@@ -49,7 +49,7 @@ class Packed:
     def __len__(self) -> int:
         return len(self.entries)
 
-    def __getitem__(self, rows: Any) -> "Packed":
+    def __getitem__(self, rows: Any) -> Packed:
         return Packed(self.bonds, self.entries[rows])
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pennylane as qp
@@ -16,8 +16,6 @@ from .chain import Chain, TooLarge, Variation
 from .kernel import LANES, Packed
 from .layout import Layout
 from .truncation import LARGEST_BOND, Truncation
-
-_Result = TypeVar("_Result")
 
 # Blocks of more bytes than this run no faster, and those of fewer rows are not worth a thread.
 _BLOCK_BYTES, _FEWEST_ROWS = 2**25, 32
@@ -63,12 +61,12 @@ class Simulation:
     def budget(self) -> float:
         return min(self.max_memory or total_memory() / 2, total_memory())
 
-    def on_host(self, values: GateParameters | None = None) -> "Simulation":
+    def on_host(self, values: GateParameters | None = None) -> Simulation:
         """Return the simulation with other values for some groups, and all in NumPy's doubles."""
         parameters = self.parameters | (values or {})
         return replace(self, parameters={g: inexact(np.asarray(v)) for g, v in parameters.items()})
 
-    def varied(self, groups: Any, tangents: GateParameters | None = None) -> "Simulation":
+    def varied(self, groups: Any, tangents: GateParameters | None = None) -> Simulation:
         """Return the same rows with their derivatives, which a cap gives four times the bond."""
         cap, error = self.truncation.max_bond, self.truncation.tolerance / 10
         if self.truncation.is_capped:
@@ -135,9 +133,9 @@ class Simulation:
             )
         return MemoryError(f"{need} This machine has {_bytes(total_memory())}. {fix}")
 
-    def each_block(
-        self, finish: Callable[[slice, Chain], _Result], start: int = 0
-    ) -> Iterator[_Result]:
+    def each_block[Result](
+        self, finish: Callable[[slice, Chain], Result], start: int = 0
+    ) -> Iterator[Result]:
         """Yield what `finish` makes of each block of rows from `start` on, in order.
 
         The blocks that are being worked on take at most a quarter of the budget.

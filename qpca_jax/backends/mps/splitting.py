@@ -93,7 +93,7 @@ def split(gate: Gate) -> Operator:
     else:
         hub, cores = _split_type(gate.type, tuple(np.argsort(gate.wires).tolist()))
     owners = [gate if gate.parameter and i == hub else None for i in range(len(cores))]
-    return tuple(map(Core, sorted(gate.wires), cores, owners))
+    return tuple(map(Core, sorted(gate.wires), cores, owners, strict=True))
 
 
 @lru_cache(maxsize=1024)

@@ -54,7 +54,7 @@ class MatrixProductStates(PreparedStates):
     def __len__(self) -> int:
         return len(self.dense)
 
-    def __getitem__(self, rows: Any) -> "MatrixProductStates":
+    def __getitem__(self, rows: Any) -> MatrixProductStates:
         kept = None if is_traced(rows) else self.kept
         kept = kept and _Kept(kept.states[rows], kept.angles[rows])
         return replace(self, dense=self.dense.take(rows), kept=kept)
@@ -84,7 +84,7 @@ class MatrixProductStates(PreparedStates):
         known = {"kept": self.kept.states, "kept_angles": self.kept.angles} if self.kept else {}
         return self._simulation(circuit, site_order(circuit), **options, **known)
 
-    def _shares_tail(self, other: "MatrixProductStates") -> bool:
+    def _shares_tail(self, other: MatrixProductStates) -> bool:
         """Tell whether the gates that do not depend on the row are known to be the same."""
         ours, theirs = self.dense.parameters, other.dense.parameters
         pairs = ((ours[group], theirs[group]) for group in ours if not group.per_row)
@@ -212,7 +212,7 @@ class MatrixProductStates(PreparedStates):
     def average(self, weights: AnyArray) -> PsdOperator | None:
         return self.dense.average(weights) if self.has_amplitudes else None
 
-    def materialize(self) -> "MatrixProductStates":
+    def materialize(self) -> MatrixProductStates:
         if self.kept or is_traced(self):
             return self
         simulation, blocks, largest = self._for_overlaps().on_host(), [], 0

@@ -161,7 +161,7 @@ class Outcome(NamedTuple):
     may_resend: bool = False
 
     @classmethod
-    def failed(cls, reason: str) -> "Outcome":
+    def failed(cls, reason: str) -> Outcome:
         """A failure passes unless the service blames the job, or the time that it took."""
         return cls((), f"failed: {reason}", not _INVALID.search(reason))
 

@@ -20,7 +20,7 @@ _ROUTING_SEEDS = 8
 _MOST_TEMPLATES = 256
 # The gates whose inverse is native too. An RZ has no noise to amplify.
 _FOLDED = ("sx", "x", "h", "cx", "cz", "ecr", "swap")
-_LAYOUTS: dict[str, list["Layout"]] = {}
+_LAYOUTS: dict[str, list[Layout]] = {}
 _TEMPLATES: dict[Any, "Template"] = {}
 
 
@@ -51,7 +51,7 @@ class Template(NamedTuple):
         kept: Any = self.circuit.parameters
         return self.resynthesis.values(angles)[:, [parameter.index for parameter in kept]]
 
-    def folded(self, fold: int) -> "Template":
+    def folded(self, fold: int) -> Template:
         circuit = self.circuit.copy_empty_like()
         for gate in self.circuit.data:
             circuit.append(gate)

@@ -49,7 +49,7 @@ class Recorded(Preparations):
     def __len__(self) -> int:
         return len(self.templates)
 
-    def __getitem__(self, rows: Any) -> "Recorded":
+    def __getitem__(self, rows: Any) -> Recorded:
         per_row = {n for template in set(self.templates) for n in template.per_row}
         values: Any = [
             value[rows] if n in per_row else value for n, value in enumerate(self.values)
@@ -83,7 +83,7 @@ class Recorded(Preparations):
     def leaves(self, row: int) -> dict[int, list[int]]:
         return self.templates[row].leaves
 
-    def joined(self, other: "Recorded") -> "Recorded":
+    def joined(self, other: Recorded) -> Recorded:
         """Return these rows, and then those of another recording of the same circuit."""
         templates = self.templates + other.templates
         if len(set(templates)) == 1:
@@ -104,11 +104,11 @@ class Recorded(Preparations):
         return {"gates": [template.operations for template in self.templates], "sampler": where}
 
     @classmethod
-    def restore(cls, plain: dict[str, Any]) -> "Recorded":
+    def restore(cls, plain: dict[str, Any]) -> Recorded:
         """Undo `export`."""
         return cls(Sampler(*plain["sampler"]), tuple(_Template(g, {}) for g in plain["gates"]), [])
 
-    def without_shared_tail(self) -> "Recorded":
+    def without_shared_tail(self) -> Recorded:
         """Drop the last traced gates that all rows share, so that no gradient shifts them."""
         template = self.templates[0]
         if not template.per_row:

@@ -105,7 +105,7 @@ class SampledStates(PreparedStates):
     def __len__(self) -> int:
         return len(self.recorded)
 
-    def __getitem__(self, rows: Any) -> "SampledStates":
+    def __getitem__(self, rows: Any) -> SampledStates:
         return replace(self, recorded=self.recorded[rows])
 
     @property
@@ -120,7 +120,7 @@ class SampledStates(PreparedStates):
     def noise(self) -> Noise:
         return Noise(self.recorded.sampler.shots)
 
-    def reseed(self, key: Any) -> "SampledStates":
+    def reseed(self, key: Any) -> SampledStates:
         return replace(self, key=key)
 
     def fidelity_pairs(self, pairs: np.ndarray) -> AnyArray:

@@ -6,7 +6,7 @@ complex ones. With the rows last, reordering amplitudes copies long runs of memo
 """
 
 from functools import partial, reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +20,8 @@ from .coefficients import PhaseBasis
 from .program import Program
 from .schedule import Kind, gather_indices, schedule_of
 
-States: TypeAlias = Inexact[Array, "row d"]
-Parts: TypeAlias = Float[Array, "part d row"]
+type States = Inexact[Array, "row d"]
+type Parts = Float[Array, "part d row"]
 
 _TIMES_I = np.array([[0.0, -1.0], [1.0, 0.0]])
 

@@ -59,7 +59,7 @@ class FusedStates(DenseStates):
     def structure(self) -> Circuit:
         return self.circuit
 
-    def take(self, rows: Any) -> "FusedStates":
+    def take(self, rows: Any) -> FusedStates:
         parameters = to_jax(self.parameters) if is_traced(rows) else self.parameters
         return replace(self, parameters=take_rows(parameters, rows), kept=None)
 

@@ -75,7 +75,7 @@ class StateRecord(eqx.Module):
     is_real: bool = eqx.field(static=True, kw_only=True)
 
     @classmethod
-    def from_counts(cls, counts: Any, bases: Any, *, readout: Any = None) -> "StateRecord":
+    def from_counts(cls, counts: Any, bases: Any, *, readout: Any = None) -> StateRecord:
         """Fit states to counts that were measured elsewhere.
 
         Args:
@@ -117,7 +117,7 @@ class StateRecord(eqx.Module):
         readout: np.ndarray,
         wires: tuple[Any, ...],
         is_real: bool,
-    ) -> "StateRecord":
+    ) -> StateRecord:
         """Fit arrays that are already checked, without a warning.
 
         Args:
@@ -145,7 +145,7 @@ class StateRecord(eqx.Module):
     @classmethod
     def made_up(
         cls, n_rows: int, bases: np.ndarray, wires: tuple[Any, ...], is_real: bool
-    ) -> "StateRecord":
+    ) -> StateRecord:
         """Make a record for a dry run to go on with.
 
         Args:
@@ -174,11 +174,11 @@ class StateRecord(eqx.Module):
         """The number of qubits w."""
         return self.bases.shape[1]
 
-    def __getitem__(self, rows: Any) -> "StateRecord":
+    def __getitem__(self, rows: Any) -> StateRecord:
         index = np.atleast_1d(np.arange(len(self))[rows])
         return replace(self, **{name: getattr(self, name)[index] for name in _ROW_ARRAYS})
 
-    def __add__(self, other: "StateRecord") -> "StateRecord":
+    def __add__(self, other: StateRecord) -> StateRecord:
         if not isinstance(other, StateRecord):
             return NotImplemented
         is_alike = (self.wires, len(self.bases)) == (other.wires, len(other.bases))
@@ -228,7 +228,7 @@ class StateRecord(eqx.Module):
             warnings.warn(self.verdict, TomographyWarning, stacklevel=3)
 
     def kernel(
-        self, other: "StateRecord | None" = None, *, raw: bool = False
+        self, other: StateRecord | None = None, *, raw: bool = False
     ) -> Float[np.ndarray, "n m"]:
         """Return the kernel matrix of these rows, corrected for the errors of the fitted states.
 
@@ -274,7 +274,7 @@ class StateRecord(eqx.Module):
         return {"version": _VERSION, "wires": wires, "is_real": self.is_real}, arrays
 
     @classmethod
-    def restore(cls, settings: Mapping[str, Any], arrays: Mapping[str, Any]) -> "StateRecord":
+    def restore(cls, settings: Mapping[str, Any], arrays: Mapping[str, Any]) -> StateRecord:
         """Rebuild an exported record.
 
         Args:
@@ -318,7 +318,7 @@ class StateRecord(eqx.Module):
         storage.save(path, _KIND, _VERSION, *self.export())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> "StateRecord":
+    def load(cls, path: str | os.PathLike[str]) -> StateRecord:
         """Read a file that `save` wrote. No circuit is run and nothing is fitted again.
 
         Args:

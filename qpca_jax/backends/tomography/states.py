@@ -128,7 +128,7 @@ class TomographyStates(PreparedStates):
     def __len__(self) -> int:
         return len(self.record)
 
-    def __getitem__(self, rows: Any) -> "TomographyStates":
+    def __getitem__(self, rows: Any) -> TomographyStates:
         return TomographyStates(self.record[rows], self.recorded and self.recorded[rows])
 
     @property

@@ -56,7 +56,7 @@ class Window(NamedTuple):
         """The mean number of entries of a row that moves."""
         return float(self.mask[self.n_fixed :].sum(1).mean())
 
-    def among(self, rows: np.ndarray | slice) -> "Window":
+    def among(self, rows: np.ndarray | slice) -> Window:
         return self._replace(values=self.values[rows][:, rows], mask=self.mask[rows][:, rows])
 
 

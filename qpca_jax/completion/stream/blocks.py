@@ -5,6 +5,7 @@ clique before it, so the pattern is chordal and max-det steps lead from any bloc
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -44,7 +45,7 @@ def places(sorted_nodes: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.
 def _within(blocks: Sequence[Block], nodes: np.ndarray) -> Iterator[slice]:
     """Yield, for each block, the span of the sorted nodes that it holds."""
     edges = np.searchsorted(nodes, [block.start for block in blocks] + [blocks[-1].stop]).tolist()
-    return map(slice, edges, edges[1:])
+    return starmap(slice, pairwise(edges))
 
 
 def _as_slice(indices: np.ndarray) -> np.ndarray | slice:

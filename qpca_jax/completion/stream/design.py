@@ -1,7 +1,6 @@
 """Choose what new rows are measured against: the shared rows, and probes to check the result."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,7 +12,6 @@ _LARGEST_POOL = 1024
 # A landmark is well determined by now, so a newcomer must be clearly better to replace it.
 _INCUMBENCY = 1.5
 
-Result = TypeVar("Result")
 # Single entries, as the numbers of new rows and the positions of old ones.
 Pairs = tuple[np.ndarray, np.ndarray]
 
@@ -70,7 +68,7 @@ def _draw_probes(state: StreamState, n_new: int, shared: np.ndarray) -> np.ndarr
     return np.unique([rows, others[(shares * len(others)).astype(int)]], axis=1)
 
 
-def widen_to_tolerance(
+def widen_to_tolerance[Result](
     state: StreamState,
     n_new: int,
     most: int,

@@ -188,7 +188,7 @@ class TomographyState(RowwiseState):
     @classmethod
     def restore(
         cls, common: StreamState, own: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
-    ) -> "TomographyState":
+    ) -> TomographyState:
         """Add what `export` returned to the rest of a state."""
         stored = _under("record_", arrays)
         return cls(
@@ -205,10 +205,10 @@ class _Table:
 
     arrays: Mapping[str, np.ndarray]
 
-    def __getitem__(self, rows: Any) -> "_Table":
+    def __getitem__(self, rows: Any) -> _Table:
         return _Table({name: array[rows] for name, array in self.arrays.items()})
 
-    def __add__(self, other: "_Table") -> "_Table":
+    def __add__(self, other: _Table) -> _Table:
         if any(array.shape[1:] != other.arrays[k].shape[1:] for k, array in self.arrays.items()):
             raise ValueError("The new rows use other wires than the old. Give the device wires=.")
         return _Table({k: np.concatenate([a, other.arrays[k]]) for k, a in self.arrays.items()})
@@ -247,7 +247,7 @@ class EmbeddedState(RowwiseState):
     @classmethod
     def restore(
         cls, common: StreamState, own: Mapping[str, Any], arrays: Mapping[str, np.ndarray]
-    ) -> "EmbeddedState":
+    ) -> EmbeddedState:
         """Add what `export` returned to the rest of a state. It has no kernel yet."""
         stored, tested = _under("embedded_", arrays), tuple(map(bytes.fromhex, own["tested"]))
         if {len(array) for array in stored.values()} != {len(common) + len(tested)} - {0}:

@@ -76,7 +76,7 @@ class Validation(NamedTuple):
     values: np.ndarray = _NO_VALUES
     linear: np.ndarray = _NO_VALUES
 
-    def where(self, keep: np.ndarray | slice) -> "Validation":
+    def where(self, keep: np.ndarray | slice) -> Validation:
         return Validation(*(array[keep] for array in self))
 
 
@@ -185,7 +185,7 @@ class StreamState:
         overlay(out, self.blocks, nodes, columns, raw=True)
         return self.indices(columns), out
 
-    def keeping(self, keep: np.ndarray) -> "StreamState":
+    def keeping(self, keep: np.ndarray) -> StreamState:
         """Forget the other rows. A block stays for as long as kept rows are linked through it."""
         if not keep.any():
             return StreamState(self.settings, n_calls=self.n_calls)

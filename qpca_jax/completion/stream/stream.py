@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial, wraps
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, cast
 
 import numpy as np
 import pennylane as qp
@@ -33,8 +33,6 @@ from .rows import as_new_rows, positions, select
 from .rowwise import EmbeddedState, RowwiseState, TomographyState
 from .state import Exported, StreamState, as_settings
 from .update import StreamReport, crossed, extended
-
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 _KIND = "KernelStream"
 _FIX = "Old and new entries would not belong to one kernel. Start a new stream."
@@ -66,11 +64,11 @@ def _warn_of_overlap(detail: str) -> None:
     warnings.warn(message, CompletionWarning, stacklevel=4)
 
 
-def _all_or_nothing(method: Method) -> Method:
+def _all_or_nothing[Method: Callable[..., Any]](method: Method) -> Method:
     """Take turns with other threads, and put the state back if the call does not finish."""
 
     @wraps(method)
-    def guarded(stream: "KernelStream", *args: Any, **kwargs: Any) -> Any:
+    def guarded(stream: KernelStream, *args: Any, **kwargs: Any) -> Any:
         with stream._lock:
             undo_after_dry_run(stream)
             if is_dry_run():  # Made-up entries must not join those that a retry will use.

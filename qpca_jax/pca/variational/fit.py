@@ -289,7 +289,7 @@ class VariationalFit(eqx.Module):
     @classmethod
     def restore(
         cls, settings: dict[str, Any], arrays: dict[str, Any], *, ansatz: Ansatz | None = None
-    ) -> "VariationalFit":
+    ) -> VariationalFit:
         """Rebuild a fit from what `export` returned.
 
         Args:
@@ -355,9 +355,7 @@ class VariationalFit(eqx.Module):
         storage.save(path, _KIND, _VERSION, settings, arrays, verify=verify)
 
     @classmethod
-    def load(
-        cls, path: str | os.PathLike[str], *, ansatz: Ansatz | None = None
-    ) -> "VariationalFit":
+    def load(cls, path: str | os.PathLike[str], *, ansatz: Ansatz | None = None) -> VariationalFit:
         """Read a fit that `save` wrote, in this version or an earlier one.
 
         Args:

@@ -34,7 +34,7 @@ class _Cells:
     def __init__(self, code: Code, address: Value) -> None:
         self._code, self._address = code, address
 
-    def at(self, index: Value | int) -> "_Cells":
+    def at(self, index: Value | int) -> _Cells:
         return _Cells(self._code, self._code.offset(self._address, index * (2 * LANES)))
 
     def __getitem__(self, index: Value | int) -> Complex:
@@ -62,7 +62,7 @@ class _Sum:
 
 
 def _pairs(form: str) -> Callable[..., None]:
-    def apply(self: "Machine", first: Value, second: Value, free: Value, matrix: Value) -> None:
+    def apply(self: Machine, first: Value, second: Value, free: Value, matrix: Value) -> None:
         """Multiply each pair of cells (first + i, second + i) by a 2 x 2 matrix."""
         entries = [self.cells.at(matrix)[i] for i in range(4)]
         known = [
@@ -199,7 +199,7 @@ class Machine:
         """Add to n cells the n that follow them."""
         lower, upper = self.cells.at(first), self.cells.at(first + n)
         for i in self.code.count(n):
-            lower[i] = Complex(*map(Value.__add__, lower[i], upper[i]))
+            lower[i] = Complex(*map(Value.__add__, lower[i], upper[i], strict=True))
 
     def outer(self, first: Value, second: Value, free: Value, gap: Value, out: Value) -> None:
         """Write the sum of |pair><other| over pairs of cells and the others `gap` further on."""

@@ -165,7 +165,7 @@ class GrownCircuit:
         """The number of CNOT and CZ gates after decomposing."""
         return sum(len(kind_of(gate).links) for gate in self.gates)
 
-    def checked(self, params: Any, n_qubits: int) -> "GrownParams":
+    def checked(self, params: Any, n_qubits: int) -> GrownParams:
         """Return the parameters as this circuit's own, if they and the qubits fit it."""
         n_angles = sum(_template(gate.kind)[1] for gate in self.gates)
         if np.shape(params) != (n_angles,):
@@ -205,13 +205,13 @@ class GrownParams(eqx.Module):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.angles, dtype)
 
-    def __add__(self, change: Any) -> "GrownParams":
+    def __add__(self, change: Any) -> GrownParams:
         return GrownParams(self.angles + _bare(change), self.circuit)
 
-    def __sub__(self, change: Any) -> "GrownParams":
+    def __sub__(self, change: Any) -> GrownParams:
         return GrownParams(self.angles - _bare(change), self.circuit)
 
-    def __mul__(self, factor: Any) -> "GrownParams":
+    def __mul__(self, factor: Any) -> GrownParams:
         return GrownParams(self.angles * factor, self.circuit)
 
     __rmul__ = __mul__

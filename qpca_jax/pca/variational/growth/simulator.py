@@ -52,10 +52,10 @@ class Circuit(NamedTuple):
     gates: Int[np.ndarray, " gate"]
     angles: Float[np.ndarray, "gate angle"]
 
-    def without(self, places: np.ndarray) -> "Circuit":
+    def without(self, places: np.ndarray) -> Circuit:
         return Circuit(np.delete(self.gates, places), np.delete(self.angles, places, 0))
 
-    def inserted(self, places: np.ndarray, new: "Circuit") -> "Circuit":
+    def inserted(self, places: np.ndarray, new: Circuit) -> Circuit:
         gates = np.insert(self.gates, places, new.gates)
         return Circuit(gates, np.insert(self.angles, places, new.angles, 0))
 
