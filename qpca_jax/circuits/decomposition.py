@@ -173,4 +173,4 @@ def moved(operations: Sequence[Operator], offset: int) -> list[Operator]:
     """Return the operations on wires that are `offset` further on."""
     if not offset:
         return list(operations)
-    return [op.map_wires({wire: wire + offset for wire in op.wires}) for op in operations]
+    return [op.map_wires({w: w + offset for w in cast(Any, op.wires)}) for op in operations]

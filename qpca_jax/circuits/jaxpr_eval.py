@@ -80,7 +80,7 @@ def _slice(x: np.ndarray, start_indices: Any, limit_indices: Any, strides: Any) 
 
 
 def _broadcast(x: np.ndarray, shape: Any, broadcast_dimensions: Any, **_: Any) -> np.ndarray:
-    new_axes = [axis for axis in range(len(shape)) if axis not in broadcast_dimensions]
+    new_axes = tuple(axis for axis in range(len(shape)) if axis not in broadcast_dimensions)
     return np.broadcast_to(np.expand_dims(x, new_axes), shape)
 
 

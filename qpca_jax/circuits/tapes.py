@@ -202,7 +202,7 @@ def _transformed(circuit: Any, tape: Any, wires: Wires) -> QuantumScript:
 
 
 def _require_wires(tape: QuantumScript, wires: Wires | None) -> None:
-    if wires and (missing := {w for op in tape.operations for w in op.wires.labels} - set(wires)):
+    if wires and (missing := set().union(*(op.wires for op in tape.operations)) - set(wires)):
         raise ValueError(f"The circuit uses wires {missing} that its device does not have.")
 
 

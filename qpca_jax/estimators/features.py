@@ -149,7 +149,7 @@ class QuantumKernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Kernel
     def _scores(self, block: np.ndarray) -> np.ndarray:
         centered, roots = block - self._column_means, np.sqrt(self.eigenvalues_)
         centered -= centered.mean(1, keepdims=True)
-        return centered @ self.eigenvectors_ / np.where(roots > 0, roots, np.inf)
+        return centered @ np.asarray(self.eigenvectors_) / np.where(roots > 0, roots, np.inf)
 
 
 class QuantumNystroem(ClassNamePrefixFeaturesOutMixin, TransformerMixin, KernelEstimator):

@@ -9,6 +9,7 @@ import numpy as np
 import pennylane as qp
 from pennylane.devices import Device, preprocess
 from pennylane.tape import QuantumScript
+from pennylane.transforms import split_non_commuting
 from pennylane.wires import Wires
 
 from ...circuits.decomposition import basic_gates, relabeled
@@ -23,7 +24,7 @@ def _split_by_basis(tape: QuantumScript) -> Any:
     """Give each basis a tape. Without observables there is one, and grouping would take longest."""
     if all(measurement.obs is None for measurement in tape.measurements):
         return [tape], itemgetter(0)
-    return qp.transforms.split_non_commuting(tape, grouping_strategy="qwc")
+    return split_non_commuting(tape, grouping_strategy="qwc")
 
 
 class JobsDevice(Device):

@@ -65,5 +65,5 @@ def unbiased_mixture(
 
 def nearest_real(states: Complex[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
     """Return the real unit vectors of highest fidelity to these."""
-    real = (states * np.exp(-0.5j * np.angle((states**2).sum(1, keepdims=True)))).real
+    real = np.real(states * np.exp(-0.5j * np.angle((states**2).sum(1, keepdims=True))))
     return real / np.linalg.norm(real, axis=1, keepdims=True)

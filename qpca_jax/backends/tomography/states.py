@@ -147,7 +147,8 @@ class TomographyStates(PreparedStates):
     def noise(self) -> Noise:
         record = self.record
         shots = self.recorded.sampler.shots if self.recorded else int(record.counts[0, 0].sum())
-        return TomographyNoise(shots, infidelity=record.infidelity.mean(), size=2**self.n_wires)
+        infidelity = np.asarray(record.infidelity.mean())
+        return TomographyNoise(shots, infidelity=infidelity, size=2**self.n_wires)
 
     def fidelities(self, other: Any = None, *, max_memory: float | None = None) -> AnyArray:
         """A Gram matrix is moved to the nearest one with a unit diagonal."""

@@ -96,7 +96,7 @@ def check_on_device(result: Trained, rho: MeasuredEnsemble, key: Any) -> Trained
     if (difference > _STANDARD_ERRORS * errors + _DISAGREEMENT).any():
         reason = "the device's readout disagrees with tomography, so use more shots or fewer gates"
     margins = (1 + _SHARED_BIAS) * difference + _CHECK_ERRORS * errors
-    bound = min(1.0, result.error_bound + margins.max())
+    bound = min(1.0, result.error_bound + float(margins.max()))
     vectors = None if result.vectors is None else result.vectors[order]
     return Trained(result.layer, outcomes, values, errors, bound, vectors, reason, result.growth)
 
