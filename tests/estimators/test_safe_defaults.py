@@ -3,6 +3,7 @@
 import copy
 import pickle
 import pickletools
+from importlib.util import MAGIC_NUMBER
 from pathlib import Path
 
 import numpy as np
@@ -90,7 +91,7 @@ def test_real_rows_that_are_states_can_lose_their_sign(rng):
     flips = qp.matrix(sum(qp.X(i) for i in range(4))).real
     states = np.array([np.linalg.eigh(-coupling - h * flips)[1][:, 0] for h in fields])
     states *= rng.choice([-1, 1], (50, 1))
-    model = make_pipeline(qj.QuantumPCA(2, scores="aligned"), LogisticRegression(C=1e4))
+    model = make_pipeline(qj.QuantumPCA(2, scores="aligned"), LogisticRegression(alpha=1e-4))
     assert model.fit(states, fields > 1).score(states, fields > 1) >= 0.98
 
 
@@ -259,9 +260,8 @@ def test_a_pickle_leaves_the_remote_device_out_and_takes_it_back(fitted):
 )
 def test_a_pickle_names_no_inner_class(model):
     state = model.fit(X, Y).__getstate__()
-    names = [
-        text for _, text, _ in pickletools.genops(state["attributes"]) if isinstance(text, str)
-    ]
+    pickled = state["attributes"].removeprefix(MAGIC_NUMBER)
+    names = [text for _, text, _ in pickletools.genops(pickled) if isinstance(text, str)]
     assert not [name for name in names if name.startswith(("qpca_jax", "jax"))]
     with pytest.raises(ValueError, match="newer qpca_jax"):
         model.__setstate__(state | {"version": 99})

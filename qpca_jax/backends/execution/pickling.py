@@ -5,7 +5,7 @@ import io
 import sys
 from functools import partial, reduce
 from importlib.util import MAGIC_NUMBER
-from types import FunctionType
+from types import FunctionType, NoneType
 from typing import Any
 
 import cloudpickle
@@ -39,6 +39,8 @@ class _Pickler(cloudpickle.Pickler):
         # Braket pins cloudpickle 2, which finds nothing by name on Python 3.14 and copies it all.
         if isinstance(obj, FunctionType | type) and _is_importable(obj):
             return NotImplemented
+        if isinstance(obj, FunctionType) and obj.__name__ == "__annotate__":
+            return NoneType, ()  # It holds a class's whole namespace, and version 3 drops it too.
         if isinstance(obj, FunctionType):
             return internals.function_by_value(self, obj)
         return super().reducer_override(obj)
