@@ -18,7 +18,7 @@ from sklearn.svm import SVC, SVR
 
 import qpca_jax as qj
 from tests.backends.services import IBM, SECRET
-from tests.helpers import gram, interrupted, plain_states, qnode, sampled
+from tests.helpers import gram, interrupted, plain_states, qnode, run_python, sampled
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(12, 2))
@@ -275,3 +275,23 @@ def test_a_clone_keeps_scikit_learns_private_settings():
         twin = clone(model)
         assert twin.get_metadata_routing().fit.requests == {"sample_weight": "w"}
     assert isinstance(twin.fit_transform(X), pd.DataFrame)
+
+
+def test_a_scripts_equinox_module_opens_in_another_process(tmp_path):
+    write = """
+import pickle, sys, equinox as eqx, jax.numpy as jnp, pennylane as qp, qpca_jax as qj
+
+class Scale(eqx.Module):
+    factor: jnp.ndarray
+    axis: str = eqx.field(static=True, default="Y")
+
+@qp.qnode(qp.device("lightning.qubit", wires=1))
+def U(x, params: Scale):
+    qp.PauliRot(params.factor * x[0], params.axis, 0)
+
+model = qj.QuantumKernelRidge(U, params=Scale(jnp.array(0.5)), alpha=1).fit([[0]], [2])
+pickle.dump(model, open(sys.argv[1], "wb"))
+"""
+    run_python("-c", write, str(tmp_path / "model"))
+    model = pickle.loads((tmp_path / "model").read_bytes())
+    assert_allclose(model.predict([[2.0]]), np.cos(0.5) ** 2, rtol=1e-6)

@@ -58,6 +58,11 @@ def function_by_value(pickler: Any, function: Any) -> Any:
     return pickler._dynamic_function_reduce(function)
 
 
+def class_namespace(recipe: Any) -> dict[str, Any]:
+    """Return the namespace in cloudpickle's recipe for a class, before its attributes are set."""
+    return recipe[1][3]
+
+
 def tensor_options(device: Any) -> tuple[int | None, float | None]:
     """Return the `max_bond_dim` and the `cutoff` of a `default.tensor` device."""
     return device._max_bond_dim, device._cutoff

@@ -9,6 +9,7 @@ from types import FunctionType, NoneType
 from typing import Any
 
 import cloudpickle
+import equinox as eqx
 from pennylane.devices import Device
 from pennylane_lightning.lightning_qubit import LightningQubit
 
@@ -43,7 +44,19 @@ class _Pickler(cloudpickle.Pickler):
             return NoneType, ()  # It holds a class's whole namespace, and version 3 drops it too.
         if isinstance(obj, FunctionType):
             return internals.function_by_value(self, obj)
-        return super().reducer_override(obj)
+        recipe = super().reducer_override(obj)
+        if isinstance(obj, type) and issubclass(obj, eqx.Module):
+            internals.class_namespace(recipe).update(_fields(obj))
+        return recipe
+
+
+def _fields(module: type[eqx.Module]) -> dict[str, Any]:
+    """Declare a module's fields. Equinox reads them once, when the empty class is made."""
+    fields = {
+        field.name: dataclasses.field(kw_only=True, metadata=dict(field.metadata))
+        for field in dataclasses.fields(module)
+    }
+    return fields | {"__annotations__": dict.fromkeys(fields, object)}
 
 
 def _is_importable(thing: FunctionType | type) -> bool:
