@@ -49,7 +49,6 @@ STAGES = {
     "fitting each block": {"n_failures": 0},
     "searching new rows": {"least_spare": 1.0},
     "reflections": {"n_searches": 0},
-    "steepest new axes": {"doubling_jitter": 1e9},
     "doubling a poor fit": {"always_tried": 0},
     "starting again": {"restart_rows": 0},
 }

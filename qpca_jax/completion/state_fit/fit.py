@@ -35,17 +35,13 @@ class Fit(NamedTuple):
 
 
 def _doubled(model: StateModel, window: Window, rng: np.random.Generator) -> StateModel:
-    """Add as many dimensions again, along the directions in which the loss falls fastest."""
-    states, extra = model.states, model.dimension
-    inner, free = states @ states.conj().T, slice(window.n_fixed, None)
+    """Add as many dimensions again, at random, with more weight the poorer the fit is."""
+    states, extra, free = model.states, model.dimension, slice(window.n_fixed, None)
     residuals = window.mask * (window.values - model.block(states, states))
     residuals /= np.sqrt(window.values.clip(0) + TUNING.doubling_damping)
-    gain = residuals * inner - np.diag((residuals * abs(inner) ** 2).sum(1))
-    directions = pad_to(np.linalg.eigh(gain[free, free])[1][:, -extra:], extra)
-    jitter = TUNING.doubling_jitter * gaussian(rng, *directions.shape) / len(directions) ** 0.5
     weight = min(0.5, 2 * np.linalg.norm(residuals) / max(1, window.mask.sum()) ** 0.5)
     wider = pad_to(states, 2 * extra)
-    wider[free, -extra:] = np.sqrt(weight) * unit(directions + jitter)
+    wider[free, -extra:] = np.sqrt(weight) * unit(gaussian(rng, len(states[free]), extra))
     return descend(StateModel(unit(wider)), window, prior=False, fit_noise=False)
 
 

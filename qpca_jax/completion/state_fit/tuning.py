@@ -80,9 +80,8 @@ class Tuning:
     # So many entries are held out, within these shares of all.
     n_held_out: int = 16
     held_out: tuple[float, float] = (0.03, 0.1)
-    # New axes follow residuals over sqrt(K + damping), plus this much of a random direction.
+    # New axes get a weight in proportion to the residuals over sqrt(K + damping).
     doubling_damping: float = 0.05
-    doubling_jitter: float = 0.3
     # States that fill their space gain little until the last doubling, so a poor fit goes on.
     always_tried: int = 16
     # A row needs this degree for each dimension: up to `large_dimension`, and beyond it.
