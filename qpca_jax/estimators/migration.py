@@ -10,7 +10,7 @@ import jax
 import numpy as np
 import pennylane as qp
 
-from ..backends.execution import bytecode
+from ..backends.execution import by_value
 from ..circuits.fingerprint import Fingerprint
 from .factorization import Spectrum
 from .training_set import lower_triangle, packed, scaled
@@ -36,7 +36,7 @@ class _Record:
         return record
 
 
-class _Unpickler(bytecode.Unpickler):
+class _Unpickler(by_value.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if not module.startswith("qpca_jax."):
             return super().find_class(module, name)
@@ -48,7 +48,7 @@ class _Unpickler(bytecode.Unpickler):
 def from_version_1(pickled: bytes) -> dict[str, Any]:
     """Return the attributes of an old estimator as today's plain data."""
     # These pickles do not name their Python. The last that the release ran on is 3.14.
-    old = _Unpickler(io.BytesIO(pickled), bytecode.is_python_314).load()
+    old = _Unpickler(io.BytesIO(pickled), by_value.is_python_314).load()
     if "kernel_" in old:
         _kernel_model(old)
     elif "encoding" in old:

@@ -1,4 +1,4 @@
-"""The private attributes of PennyLane's simulators, of its plugins and of their pickler."""
+"""The private attributes of PennyLane's simulators and of the plugins that we depend on."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -51,16 +51,6 @@ def widened(simulator: Any, wires: Wires) -> Any:
 def lightning_attributes(device: LightningQubit) -> dict[str, Any]:
     """Return them without its C++ vector, which cannot be copied and is made again when needed."""
     return vars(device) | dict.fromkeys(_NOISE_SOURCES[LightningQubit])
-
-
-def function_by_value(pickler: Any, function: Any) -> Any:
-    """Return how cloudpickle stores a function's code, its globals and its closure."""
-    return pickler._dynamic_function_reduce(function)
-
-
-def class_namespace(recipe: Any) -> dict[str, Any]:
-    """Return the namespace in cloudpickle's recipe for a class, before its attributes are set."""
-    return recipe[1][3]
 
 
 def tensor_options(device: Any) -> tuple[int | None, float | None]:

@@ -1,7 +1,7 @@
-"""Open pickled functions under another Python, whose bytecode would crash this one.
+"""Pickle a script's functions and classes by value, with either version of cloudpickle.
 
-A script's functions and classes are pickled by value. Their globals, closures and attributes are
-data, which stay as they were. Their code is compiled again, or taken from the running script.
+Their bytecode would crash another Python. There it is compiled again, or taken from the running
+script. Their globals, closures and attributes are data, which stay as they were.
 """
 
 import dataclasses
@@ -11,15 +11,53 @@ import pickle
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import partial, reduce
 from itertools import dropwhile
 from pathlib import Path
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, NoneType
 from typing import IO, Any, NoReturn
 
+import cloudpickle
+import equinox as eqx
 import pennylane as qp
 
 _PROLOGUE = ("COPY_FREE_VARS", "MAKE_CELL", "RETURN_GENERATOR", "POP_TOP")
+
+
+class Pickler(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj).__module__ == "dataclasses":
+            # cloudpickle 2 copies this module's sentinels, which leaves a dataclass without fields.
+            for name in (name for name, value in vars(dataclasses).items() if value is obj):
+                return getattr, (dataclasses, name)
+        # Braket pins cloudpickle 2, which finds nothing by name on Python 3.14 and copies it all.
+        if isinstance(obj, FunctionType | type) and _is_importable(obj):
+            return NotImplemented
+        if isinstance(obj, FunctionType) and obj.__name__ == "__annotate__":
+            return NoneType, ()  # It holds a class's whole namespace, and version 3 drops it too.
+        if isinstance(obj, FunctionType):
+            return self._dynamic_function_reduce(obj)
+        recipe: Any = super().reducer_override(obj)
+        if isinstance(obj, type) and issubclass(obj, eqx.Module):
+            _, _, _, namespace, *_ = recipe[1]
+            namespace.update(_fields(obj))
+        return recipe
+
+
+def _fields(module: type[eqx.Module]) -> dict[str, Any]:
+    """Declare a module's fields. Equinox reads them once, when the empty class is made."""
+    fields = {
+        field.name: dataclasses.field(kw_only=True, metadata=dict(field.metadata))
+        for field in dataclasses.fields(module)
+    }
+    return fields | {"__annotations__": dict.fromkeys(fields, object)}
+
+
+def _is_importable(thing: FunctionType | type) -> bool:
+    path, module = thing.__qualname__.split("."), thing.__module__
+    found = reduce(lambda owner, name: getattr(owner, name, None), path, sys.modules.get(module))
+    copied = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+    return found is thing and not any(f"{module}.".startswith(f"{name}.") for name in copied)
 
 
 @dataclasses.dataclass(eq=False)
