@@ -42,8 +42,7 @@ class Fingerprint(NamedTuple):
     @classmethod
     def of(cls, circuit: qp.QNode, X: np.ndarray, params: Any) -> Fingerprint:
         """Take the fingerprint on those rows of `X` that best show a change."""
-        rows = np.array([*_rows_with_each_code(X), *representative_rows(X)])
-        rows = rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
+        rows = _telling_rows(X)
         if not (rows[-1] == X).reshape(len(X), -1).all(1).any():
             with suppress(Exception):  # The circuit need not accept a made-up row.
                 return cls.on(circuit, rows, params)
@@ -71,6 +70,10 @@ class Fingerprint(NamedTuple):
         digest = hashlib.sha256(repr(labels).encode()).hexdigest()
         return cls(rows, digest, np.concatenate([np.zeros(0), *values], axis=None), len(wires))
 
+    def serves(self, X: np.ndarray) -> bool:
+        """Tell whether a fingerprint of `X` would be taken on the same rows as this one."""
+        return bool(len(self.rows)) and np.array_equal(self.rows, _telling_rows(X))
+
     def matches(self, circuit: qp.QNode, params: Any, version: int = 2) -> bool:
         """Tell whether a circuit has this fingerprint now."""
         now = self.on(circuit, self.rows, params, version)
@@ -91,6 +94,11 @@ class Fingerprint(NamedTuple):
         own = settings["fingerprint"]
         rows, values = arrays["fingerprint_rows"], arrays["fingerprint_values"]
         return cls(rows, own["digest"], values, own["n_wires"])
+
+
+def _telling_rows(X: np.ndarray) -> np.ndarray:
+    rows = np.array([*_rows_with_each_code(X), *representative_rows(X)])
+    return rows[np.sort(np.unique(rows, axis=0, return_index=True)[1])]
 
 
 def _rows_with_each_code(X: np.ndarray) -> Iterator[np.ndarray]:

@@ -311,7 +311,8 @@ class KernelStream:
         """
         old, cache = self._admit("X_new", X_new)
         every = np.concatenate([old.rows, cache.rows]) if len(old) else cache.rows
-        cache.fingerprint = self._kernel.fingerprint(every)
+        is_current = old.fingerprint and old.fingerprint.serves(every)
+        cache.fingerprint = old.fingerprint if is_current else self._kernel.fingerprint(every)
         old = replace(old, fingerprint=cache.fingerprint, params=_packed(self.params))
         if isinstance(old, RowwiseState):
             state, report = old.extend(self._kernel, cache.rows)
