@@ -37,8 +37,11 @@ $(BIN)/python:
 # These peers pin versions that clash with ours, so the benchmarks run them from their own homes.
 PEERS_catalyst := pennylane-catalyst
 PEERS_peers := qiskit-machine-learning squlearn "qiskit-ibm-runtime<0.46"
+PYTHON_catalyst ?= $(PYTHON)
+# sQUlearn needs Qulacs, which has no build for Python 3.14.
+PYTHON_peers ?= python3.13
 
 .venv-%/.installed:
-	$(PYTHON) -m venv .venv-$*
+	$(PYTHON_$*) -m venv .venv-$*
 	.venv-$*/bin/python -m pip install --quiet $(PEERS_$*)
 	touch $@
