@@ -60,6 +60,8 @@ class Estimator(PersistentMixin, BaseEstimator):
             X = np.asarray(as_dense("X", X))
         require_present("X", X)
         require_present("y", y)
+        if options.get("y_numeric") and np.asarray(y).dtype.kind in "US":
+            y = np.asarray(y, float)  # scikit-learn converts objects, but leaves text as it is.
         # A circuit may index with whole numbers, so they are not made floats here.
         options = {"dtype": "numeric", "allow_nd": True} | options
         if not np.iscomplexobj(X if hasattr(X, "dtype") else np.asarray(X)):

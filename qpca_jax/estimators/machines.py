@@ -673,7 +673,7 @@ class QuantumKernelRidge(RegressorMixin, KernelEstimator):
         matrix = self._fit_kernel(self._make_kernel(X, y, sample_weight), X, sample_weight)
         self.alpha_: Any = 1 + (self._training.floor or 0.0) if self.alpha is None else self.alpha
         solver = KernelRidge(alpha=self.alpha_, kernel="precomputed")
-        self.dual_coef_ = solver.fit(matrix, y.astype(float), sample_weight).dual_coef_
+        self.dual_coef_ = solver.fit(matrix, y, sample_weight).dual_coef_
         return self
 
     def _training_defaults(self) -> dict[str, Any]:

@@ -178,3 +178,13 @@ def test_a_failed_fit_leaves_the_model_as_it_was(model, method):
     with pytest.raises(ValueError):
         getattr(model, method)(X[::-1], np.full(len(X), "text"))
     assert_allclose(model.predict(X), before)
+
+
+@pytest.mark.parametrize("regressor", [qj.QuantumKernelRidge, qj.QuantumSVR, qj.QuantumGPR])
+def test_text_targets_are_read_or_refused_before_any_circuit_runs(regressor):
+    circuit, rows = qj.feature_map(1), [[0.0], [1.0]]
+    with qp.Tracker(circuit.device) as tracker, pytest.raises(ValueError, match="high"):
+        regressor(circuit).fit(rows, ["high", "low"])
+    assert not tracker.totals
+    as_text, as_numbers = (regressor(circuit).fit(rows, y) for y in (["1.5", "2"], [1.5, 2]))
+    assert_allclose(as_text.predict(rows), as_numbers.predict(rows))
