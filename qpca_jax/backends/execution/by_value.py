@@ -113,10 +113,12 @@ class Unpickler(pickle.Unpickler):
         return wrappers.get(name, found)
 
     def _code(self, *fields: Any) -> CodeType | _ForeignCode:
-        if self._is_native(fields[6]):
+        n_arguments, *_, bytecode, _, _, variables = fields[:10]
+        if self._is_native(bytecode):
             return CodeType(*fields)
         self._is_foreign = True
-        return _ForeignCode(fields[12], fields[9][: fields[0]], fields[16], fields[13])
+        name, line, _, _, free_variables = fields[12:17]
+        return _ForeignCode(name, variables[:n_arguments], free_variables, line)
 
     def _fill_class(self, fill: Callable[..., Any], kind: type, state: Any) -> Any:
         """Prefer the running script's methods. Those of a data class have no source."""
